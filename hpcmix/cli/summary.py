@@ -1,0 +1,53 @@
+"""The closing summary of a run: its result, its error, and where the time went."""
+
+from hpcmix.cli.progress import rate
+from hpcmix.cluster.result import Result
+
+
+def _values(result: Result) -> str:
+    return ", ".join(
+        f"{name} {' x '.join(map(str, shape))}" if shape else f"{name} = {result[name]:.13g}"
+        for name, shape in result.shapes().items()
+    )
+
+
+def _arithmetic(result: Result) -> str:
+    reports = [report for entry in result.rounds for report in entry["reports"]]
+    flops, emulated = (sum(r[key] for r in reports) for key in ("flops", "emulated_flops"))
+    speed = rate(flops / result.seconds["solve"])
+    if not emulated:
+        return f"native FP64, {speed}"
+    planes = [report["planes"] for report in reports if report["planes"]]
+    moduli = " to ".join(map(str, sorted({min(planes), max(planes)})))
+    return f"{emulated / flops:.0%} emulated in INT8 with {moduli} moduli, {speed}"
+
+
+def _steps(result: Result) -> str:
+    text = str(sum(entry["reports"][0]["steps"] for entry in result.rounds))
+    if (attempts := max((entry["attempt"] for entry in result.rounds), default=1)) > 1:
+        text += f" in {attempts} attempts"
+    if result.resumed_at is not None:
+        text += f", resumed after step {result.resumed_at}"
+    return f"{text}, on {result.shards} {result.device.upper()} shard{'s' * (result.shards > 1)}"
+
+
+def _time(result: Result) -> str:
+    in_products = sum(max(r["product_seconds"] for r in e["reports"]) for e in result.rounds)
+    parts = [
+        f"{name} {seconds:.3f}" + (f" (products {in_products:.3f})" if name == "solve" else "")
+        for name, seconds in result.seconds.items()
+    ]
+    return f"{sum(result.seconds.values()):.3f} s: {', '.join(parts)}"
+
+
+def summary(result: Result) -> str:
+    rows = {
+        "result": f"{result.path}" + (" (already there; nothing was run)" if result.reused else ""),
+        "values": _values(result),
+        "error": f"at most {result.error:.1e}, for a tolerance of {result.identity['tolerance']:g}",
+        "checks": ", ".join(f"{name} {value:.3g}" for name, value in result.checks.items()),
+        "steps": _steps(result),
+        "products": _arithmetic(result),
+        "time": _time(result),
+    }
+    return "\n".join(f"{label:9}{text}" for label, text in rows.items())

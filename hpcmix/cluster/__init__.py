@@ -1,0 +1,1 @@
+"""Running a job: shards, ranks, workers, the controller and its files."""

@@ -1,0 +1,88 @@
+"""An output directory, which belongs to one job and to one run at a time."""
+
+import fcntl
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import reduce
+from operator import xor
+from pathlib import Path
+from typing import Any
+
+from hpcmix.cluster.checkpoint import Checkpoints, Manifest, read_manifest
+from hpcmix.cluster.files import writing
+from hpcmix.cluster.jobfile import Order
+from hpcmix.cluster.result import Result, read_result
+from hpcmix.core.errors import StorageError
+
+
+def identity_of(order: Order, digests: Sequence[dict[str, int]]) -> dict[str, Any]:
+    """What makes two runs the same job. Inputs count by their values, wherever they are kept."""
+    job, settings = order.job, order.settings
+    parameters = json.loads(job.model_dump_json(exclude=job.sources()))
+    inputs = {name: f"{reduce(xor, (d[name] for d in digests)):064x}" for name in digests[0]}
+    return {
+        "job": settings.job,
+        "tolerance": settings.tolerance,
+        "method": settings.method,
+        "parameters": parameters,
+        "inputs": inputs,
+    }
+
+
+def _differences(stored: dict[str, Any], wanted: dict[str, Any]) -> Iterator[str]:
+    for key in stored | wanted:
+        there, here = stored.get(key), wanted.get(key)
+        if key == "parameters":
+            yield from _differences(stored[key], wanted[key])
+        elif key == "inputs":
+            changed = (
+                n for n in stored[key] | wanted[key] if stored[key].get(n) != wanted[key].get(n)
+            )
+            yield from (f"its {name} differs" for name in changed)
+        elif there != here:
+            yield f"{key} = {there!r} there and {here!r} here"
+
+
+class Directory:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.result = path / "result.h5"
+        self.draft = path / "result.h5.draft"
+        self.checkpoints = Checkpoints(path)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        with writing(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock = (self.path / ".lock").open("a")
+        with lock:
+            # Some parallel file systems have no locks; a run must still work on them.
+            with suppress(OSError):
+                try:
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    raise StorageError(f"another run is writing to {self.path}") from None
+            yield
+
+    def _require_same(self, stored: dict[str, Any], wanted: dict[str, Any]) -> None:
+        if differences := list(_differences(stored, wanted)):
+            raise StorageError(
+                f"{self.path} holds the output of another job ({'; '.join(differences)}): "
+                "choose another output directory, or remove this one"
+            )
+
+    def finished(self, identity: dict[str, Any]) -> Result | None:
+        if not self.result.exists():
+            return None
+        result = read_result(self.result)
+        self._require_same(result.identity, identity)
+        return result
+
+    def resumable(self, identity: dict[str, Any]) -> list[tuple[Path, Manifest | None]]:
+        """Every checkpoint, newest first, with its manifest if that is sound."""
+        found = [(folder, read_manifest(folder)) for folder in self.checkpoints.newest_first()]
+        for _, manifest in found:
+            if manifest:
+                self._require_same(manifest.identity, identity)
+        return found

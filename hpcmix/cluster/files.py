@@ -1,0 +1,52 @@
+"""Writing HDF5 files so that a crash leaves either the old state or the new."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import h5py
+
+from hpcmix.core.errors import StorageError
+
+FORMAT_VERSION = 1
+
+
+def check_version(path: Path, version: int) -> None:
+    if version > FORMAT_VERSION:
+        raise StorageError(
+            f"{path} has format {version}, but this hpcmix reads up to {FORMAT_VERSION}: upgrade it"
+        )
+
+
+def sync(path: Path) -> None:
+    """Force a file's data, or a directory's entries, to disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def publish(draft: Path, final: Path) -> None:
+    sync(draft)
+    draft.rename(final)
+    sync(final.parent)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Name the file when writing it fails. h5py reports a failed flush as a RuntimeError."""
+    try:
+        yield
+    except (OSError, RuntimeError) as error:
+        raise StorageError(f"cannot write {path}: {error}") from error
+
+
+@contextmanager
+def hdf5_draft(path: Path, mode: str) -> Iterator[h5py.File]:
+    """A file with one writer at a time, so it needs no locks. It is on disk after the block."""
+    with writing(path):
+        with h5py.File(path, mode, locking=False) as file:
+            yield file
+        sync(path)

@@ -1,0 +1,130 @@
+"""What a job is: parameters that make a solver, which the controller steps on every shard."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import Annotated, Any, get_args
+
+import numpy as np
+import numpy.typing as npt
+from pydantic import BaseModel, ConfigDict, PlainValidator, ValidationError
+
+from hpcmix.cluster.shard import RowMatrix, Shard
+from hpcmix.core.errors import InputError
+
+
+def _source(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return value
+    if not isinstance(value, str | os.PathLike):
+        raise ValueError("it must be a file name or a NumPy array")
+    # Absolute, since a worker may have another working directory.
+    return os.path.join(os.getcwd(), os.path.expanduser(value))
+
+
+Source = Annotated[str | npt.NDArray[Any], PlainValidator(_source)]
+"""The type of a parameter that names an input for `Shard.load`, or is that array."""
+
+
+def unknown_key(key: str, known: Iterable[str]) -> str:
+    names = sorted(known)
+    close = get_close_matches(key.lower(), names, 1)
+    advice = f"did you mean {close[0]}?" if close else f"the keys are {', '.join(names)}"
+    return f"unknown key {key!r} ({advice})"
+
+
+def _explain(problem: Mapping[str, Any], known: Iterable[str]) -> str:
+    key = ".".join(map(str, problem["loc"]))
+    if problem["type"] == "missing":
+        return f"{key} is missing"
+    if problem["type"] == "extra_forbidden":
+        return unknown_key(key, known)
+    reason = problem["msg"].removeprefix("Value error, ")
+    return f"{key} = {problem['input']!r}: {reason[0].lower()}{reason[1:]}"
+
+
+class Checked(BaseModel):
+    """Frozen, validated values, whose faults raise one readable `InputError`."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    def __init__(self, /, **values: Any) -> None:
+        try:
+            super().__init__(**values)
+        except ValidationError as error:
+            # A misspelt key also goes missing; the misspelling is the better lead.
+            problems = sorted(error.errors(), key=lambda found: found["type"] == "missing")
+            known = type(self).model_fields
+            raise InputError("; ".join(_explain(found, known) for found in problems)) from None
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """Where a solver stands before its next step. It must be the same on every shard."""
+
+    phase: str
+    steps_left: int
+    """A forecast; 0 if and only if the solver has finished."""
+    sensitivity: float = 1.0
+    """The error left in the result for each unit of the step's rtol, with bound="norm"."""
+    residual: float | None = None
+
+
+@dataclass(frozen=True)
+class Answer:
+    values: dict[str, RowMatrix | float]
+    """The datasets of result.h5."""
+    error: float
+    """Measured by the final check, in the terms of `tolerance`. It may be infinite."""
+    checks: dict[str, float]
+    obstacle: str
+    """What to tell the user if even FP64 leaves `error` above the tolerance."""
+
+
+class Solver(ABC):
+    """One shard's part of a running job."""
+
+    state: dict[str, Any]
+    """All that `begin` and `step` change: `RowMatrix`es and JSON values. Checkpoints hold it."""
+
+    @abstractmethod
+    def begin(self) -> None:
+        """Set `state` afresh. This is called again if an attempt misses the tolerance."""
+
+    @abstractmethod
+    def outlook(self) -> Outlook: ...
+
+    @abstractmethod
+    def step(self) -> None:
+        """Take one step, under the ambient plan."""
+
+    @abstractmethod
+    def finish(self) -> Answer:
+        """Check the result, independently of the precision that made it."""
+
+
+class Job(Checked, ABC):
+    """A job's parameters, as pydantic fields."""
+
+    @abstractmethod
+    def solver(self, shard: Shard, tolerance: float) -> Solver:
+        """Load and check the inputs."""
+
+    @classmethod
+    def example(cls) -> dict[str, Any]:
+        """The parameters to use when the job is run by name, with no input given."""
+        return {}
+
+    @classmethod
+    def sources(cls) -> set[str]:
+        """The names of the parameters of type `Source`."""
+        marks = {
+            name: (field.metadata, field.annotation) for name, field in cls.model_fields.items()
+        }
+        return {
+            name
+            for name, (metadata, annotation) in marks.items()
+            if PlainValidator(_source) in metadata or Source in get_args(annotation)
+        }

@@ -1,0 +1,118 @@
+"""Turning a job file, a built-in name or a `Job`, with any overrides, into what is to be run."""
+
+import os
+import pkgutil
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from hpcmix.cluster.job import Checked, Job, unknown_key
+from hpcmix.core.errors import InputError
+from hpcmix.core.plan import Device, Method
+
+BUILT_IN = {"density": "hpcmix.solvers.density:Density"}
+
+
+class Settings(Checked):
+    """The top-level keys of a job file."""
+
+    job: str
+    tolerance: float = Field(1e-8, ge=1e-15, lt=1)
+    method: Method = "auto"
+    device: Device = "auto"
+    checkpoint_seconds: float = Field(300, ge=0)
+    parameters: dict[str, Any] = Field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Order:
+    """A job and its settings, checked."""
+
+    label: str
+    """A short name for the output directory."""
+    job: Job
+    settings: Settings
+
+
+def _job_class(name: str) -> type[Job]:
+    if name not in BUILT_IN and ":" not in name:
+        raise InputError(f'job = {name!r} is not one of {list(BUILT_IN)}, nor "module:Class"')
+    try:
+        found = pkgutil.resolve_name(BUILT_IN.get(name, name))
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"job = {name!r} cannot be imported: {error}") from error
+    if not (isinstance(found, type) and issubclass(found, Job)):
+        raise InputError(f"job = {name!r} is not a subclass of hpcmix.Job")
+    return found
+
+
+def job_name(job: Job) -> str:
+    path = f"{type(job).__module__}:{type(job).__qualname__}"
+    return next((name for name, target in BUILT_IN.items() if target == path), path)
+
+
+def _sort_overrides(overrides: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Settings and parameters. A key that is no setting is a parameter."""
+    settings = {key: value for key, value in overrides.items() if key in Settings.model_fields}
+    parameters = {
+        key.removeprefix("parameters."): value
+        for key, value in overrides.items()
+        if key not in settings
+    }
+    return settings, parameters
+
+
+def _build(kind: type[Job], parameters: dict[str, Any]) -> Job:
+    for key in parameters:
+        if key in Settings.model_fields.keys() - kind.model_fields:
+            raise InputError(f"{key} is a setting, so it belongs above [parameters]")
+        if key not in kind.model_fields:
+            raise InputError(unknown_key(key, Settings.model_fields | kind.model_fields))
+    return kind(**parameters)
+
+
+def _from_file(path: Path, settings: dict[str, Any], parameters: dict[str, Any]) -> Order:
+    try:
+        content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        if "job" not in content:
+            raise InputError(f"job is missing; the built-in jobs are {list(BUILT_IN)}")
+        kind = _job_class(str(content["job"]))
+        for key in content:
+            if key in kind.model_fields.keys() - Settings.model_fields:
+                raise InputError(f"{key} is a parameter, so it belongs under [parameters]")
+        checked = Settings(**content | settings)
+        written = {
+            key: path.parent / os.path.expanduser(value)
+            if key in kind.sources() and isinstance(value, str)
+            else value
+            for key, value in checked.parameters.items()
+        }
+        return Order(path.stem, _build(kind, written | parameters), checked)
+    except FileNotFoundError:
+        raise InputError(
+            f"{path}: no such job file; the built-in jobs are {list(BUILT_IN)}"
+        ) from None
+    except (OSError, UnicodeError, tomllib.TOMLDecodeError) as error:
+        raise InputError(f"{path} cannot be read as TOML in UTF-8: {error}") from error
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def read_order(job: str | os.PathLike[str] | Job, overrides: Mapping[str, Any]) -> Order:
+    settings, parameters = _sort_overrides(overrides)
+    if fixed := sorted(settings.keys() & {"job", "parameters"}):
+        raise InputError(f"{fixed[0]} cannot be overridden; give each parameter by its own name")
+    if isinstance(job, Job):
+        name = job_name(job)
+        job = _build(type(job), dict(job) | parameters)
+        return Order(type(job).__name__.lower(), job, Settings(job=name, **settings))
+    if job not in BUILT_IN:
+        return _from_file(Path(job), settings, parameters)
+    kind = _job_class(str(job))
+    if not kind.sources() & parameters.keys():
+        parameters = kind.example() | parameters
+    return Order(str(job), _build(kind, parameters), Settings(job=job, **settings))

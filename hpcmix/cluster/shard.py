@@ -1,0 +1,169 @@
+"""A job's view of the machine: one shard among several, and matrices shared out by rows."""
+
+import hashlib
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from hpcmix.cluster.exchange import Exchange
+from hpcmix.core.arrays import Array, Floats, ceil_div, to_host
+from hpcmix.core.errors import InputError
+from hpcmix.io.arrays import Stored, open_array
+from hpcmix.products.matmul import matmul
+
+
+def _digest(rows: Floats, first: int) -> int:
+    """Combines with other shards' by exclusive or, so the total is the same for any sharding."""
+    total = 0
+    for number, row in enumerate(rows, first):
+        hasher = hashlib.sha256(number.to_bytes(8))
+        hasher.update(row.data)
+        total ^= int.from_bytes(hasher.digest())
+    return total
+
+
+@dataclass
+class Shard:
+    """Methods that involve other shards must be called by all of them, in the same order."""
+
+    index: int
+    count: int
+    xp: ModuleType
+    """`numpy` or `cupy`."""
+    exchange: Exchange
+    digests: dict[str, int] = field(default_factory=dict)
+    """Of the rows read of each input. They tell whether stored output is this job's."""
+
+    def rows(self, total: int, distance: int = 0) -> slice:
+        """The rows held by this shard, or by the one `distance` places up the ring."""
+        index = (self.index + distance) % self.count
+        return slice(index * total // self.count, (index + 1) * total // self.count)
+
+    def all_gather(self, values: Sequence[float]) -> Floats:
+        """Every shard's values, a row each, on the host."""
+        mine = np.array(values, np.float64)
+        if self.count == 1:
+            return mine[None]
+        return to_host(self.exchange.all_gather(self.xp.asarray(mine)))
+
+    def sum(self, value: float) -> float:
+        """An all-reduce in a fixed order, so every shard gets the same bits."""
+        return float(self.all_gather([value]).sum())
+
+    def max(self, values: Array) -> float:
+        """The largest entry of any shard's vector."""
+        return float(self.all_gather([to_host(values).max(initial=-np.inf)]).max())
+
+    def load(self, name: str, source: str | npt.NDArray[Any]) -> "RowMatrix":
+        """This shard's rows of a finite real matrix, in FP64. `name` is the job's parameter."""
+        in_memory = isinstance(source, np.ndarray)
+        with nullcontext(Stored(name, source)) if in_memory else open_array(str(source)) as stored:
+            label, shape = name if in_memory else f"{name} ({source})", stored.shape
+            if len(shape) != 2 or 0 in shape:
+                raise InputError(f"{label} has shape {shape}, but it must be a matrix")
+            if stored.array.dtype.kind == "c":
+                raise InputError(f"{label} is complex, but it must be real")
+            rows = self.rows(shape[0])
+            local = stored.read(rows).astype(np.float64, copy=False)
+        if not (finite := np.isfinite(local)).all():
+            row, column = np.unravel_index(finite.argmin(), finite.shape)
+            raise InputError(
+                f"{label} holds {local[row, column]} at row {rows.start + row + 1}, "
+                f"column {column + 1} (counting from 1)"
+            )
+        self.digests[name] = _digest(local, rows.start)
+        return RowMatrix(self, self.xp.asarray(local), shape[0])
+
+
+def _length(rows: slice) -> int:
+    return int(rows.stop - rows.start)
+
+
+@dataclass(frozen=True)
+class RowMatrix:
+    """A matrix of which each shard holds a run of rows. Its products follow the ambient plan."""
+
+    shard: Shard
+    local: Array
+    """This shard's rows, contiguous."""
+    total_rows: int
+
+    @classmethod
+    def identity(cls, shard: Shard, size: int) -> "RowMatrix":
+        matrix = cls(shard, shard.xp.zeros((_length(shard.rows(size)), size)), size)
+        matrix.diagonal()[...] = 1
+        return matrix
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.total_rows, self.local.shape[1]
+
+    @property
+    def rows(self) -> slice:
+        return self.shard.rows(self.total_rows)
+
+    def like(self, local: Array) -> "RowMatrix":
+        """Another matrix with as many rows, from this shard's part of it."""
+        return RowMatrix(self.shard, self.shard.xp.ascontiguousarray(local), self.total_rows)
+
+    def diagonal(self) -> Array:
+        """A writable view of this shard's part of a square matrix's diagonal."""
+        return self.local.reshape(-1)[self.rows.start :: self.total_rows + 1]
+
+    def trace(self) -> float:
+        return self.shard.sum(to_host(self.diagonal()).sum())
+
+    def dot(self, other: "RowMatrix") -> float:
+        """The sum of the products of matching entries."""
+        pairs = self.local[:, None, :] @ other.local[:, :, None]
+        return self.shard.sum(to_host(pairs).sum())
+
+    def row_sums(self) -> Array:
+        """Σ|entry| for each of this shard's rows."""
+        return abs(self.local).sum(axis=1)
+
+    def transposed(self) -> "RowMatrix":
+        shard, (m, n) = self.shard, self.shape
+        out = shard.xp.empty((_length(shard.rows(n)), m))
+        out[:, self.rows] = self.local[:, shard.rows(n)].T
+        for distance in range(1, shard.count):
+            part = out[:, shard.rows(m, -distance)]
+            block = self.local[:, shard.rows(n, distance)].T
+            part[...] = shard.exchange.shift(block, distance, part.shape)
+        return RowMatrix(shard, out, n)
+
+    def times_transpose(self, other: "RowMatrix", name: str | None = None) -> "RowMatrix":
+        """self @ other.T. The rows of `other` pass round the ring, so no shard holds them all.
+
+        If `other is self`, only half is computed, and the result is exactly symmetric.
+        """
+        shard, (n, k), symmetric = self.shard, other.shape, other is self
+        out = shard.xp.empty((len(self.local), n))
+        matmul(self.local, other.local.T, out=out[:, other.rows], name=name)
+        for distance in range(1, shard.count // 2 + 1 if symmetric else shard.count):
+            below = shard.rows(n, -distance)
+            panel = shard.exchange.shift(other.local, distance, (_length(below), k))
+            block = out[:, below] = matmul(self.local, panel.T, name=name)
+            if symmetric:
+                above = out[:, shard.rows(n, distance)]
+                mirror = shard.exchange.shift(block.T, -distance, above.shape)
+                # Opposite shards of an even ring have each computed the block that they share.
+                above[...] = (block + mirror) / 2 if 2 * distance == shard.count else mirror
+        return self.like(out)
+
+    def apply(self, vectors: Array) -> Array:
+        """self @ vectors in native FP64, for a few vectors. Every shard holds both in whole."""
+        shard, mine = self.shard, self.local @ vectors
+        if shard.count == 1:
+            return mine
+        padded = shard.xp.zeros((ceil_div(self.total_rows, shard.count), vectors.shape[1]))
+        padded[: len(mine)] = mine
+        parts = enumerate(shard.exchange.all_gather(padded), -shard.index)
+        return shard.xp.concatenate(
+            [part[: _length(shard.rows(self.total_rows, distance))] for distance, part in parts]
+        )

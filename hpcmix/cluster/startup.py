@@ -1,0 +1,61 @@
+"""Bringing up a run's shards, wherever they are, and joining them to one another."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import accumulate, pairwise
+from typing import Any
+
+from hpcmix.cluster.layout import Layout, Seat, choose_layout
+from hpcmix.cluster.team import Crew, OwnProcess, Solo, Team
+from hpcmix.cluster.world import World
+from hpcmix.core.errors import DeviceError
+from hpcmix.core.plan import Device
+
+
+def _indices(world: World, count: int) -> list[range]:
+    ends = accumulate(world.all_gather(count), initial=0)
+    return [range(start, stop) for start, stop in pairwise(ends)]
+
+
+def _form(world: World, layout: Layout, client: Any, stack: ExitStack) -> Team:
+    if client is None and not (layout.gpus or layout.cpu_workers):
+        if world.size == 1:
+            return Solo()
+        return Crew(world, OwnProcess(world.rank), _indices(world, 1))
+    from hpcmix.cluster import workers
+
+    if client is None:
+        own = workers.own_workers(layout.gpus, layout.cpu_workers)
+        client = world.on_all(lambda: stack.enter_context(own))
+    addresses = world.on_all(lambda: workers.addresses(client))
+    indices = _indices(world, len(addresses))
+    actors = world.on_all(lambda: workers.Actors(client, addresses, indices[world.rank]))
+    stack.callback(actors.release)
+    return Crew(world, actors, indices)
+
+
+def _connect(team: Team, device: Device) -> str:
+    places = team.call("locate", device != "cpu")
+    bare = [index for index, place in enumerate(places) if not place.gpu]
+    # Dask-CUDA only logs it when a worker gets no GPU.
+    if device == "gpu" and bare:
+        raise DeviceError(f"shard {bare[0]} on {places[bare[0]].host} cannot use its GPU")
+    nccl_id = team.call("prepare_nccl", places)[0] if team.size > 1 and not bare else None
+    team.call("connect", team.size, not bare, nccl_id)
+    return "cpu" if bare else "gpu"
+
+
+@contextmanager
+def assemble(world: World, device: Device, workers: int, client: Any) -> Iterator[tuple[Team, str]]:
+    """The team of shards, and whether they are on the "cpu" or the "gpu"."""
+    layout = Layout(device)
+    if client is None:
+        seats = world.all_gather(world.on_all(lambda: Seat.here(device, workers)))
+        layout = choose_layout(seats, world.rank, workers)
+    with ExitStack() as stack:
+        team = _form(world, layout, client, stack)
+        stack.callback(team.close)
+        limits = world.all_gather([layout.threads] * max(layout.cpu_workers, len(layout.gpus), 1))
+        if client is None:
+            team.call("limit_threads", [threads for rank in limits for threads in rank])
+        yield team, _connect(team, layout.device)

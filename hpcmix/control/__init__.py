@@ -1,0 +1,1 @@
+"""Decisions about precision: pure functions over frozen values."""

@@ -1,0 +1,1 @@
+"""The built-in jobs, written on public names only."""

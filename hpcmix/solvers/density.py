@@ -1,0 +1,160 @@
+"""The `density` job: the density matrix of a real symmetric Hamiltonian, with no diagonalising."""
+
+import math
+from typing import Any
+
+from pydantic import Field
+
+from hpcmix import Answer, InputError, Job, Outlook, RowMatrix, Shard, Solver, Source
+from hpcmix.solvers.density_check import check_density, probes
+from hpcmix.solvers.overlap import InverseRoot
+from hpcmix.solvers.purification import Purification
+from hpcmix.solvers.tight_binding import tight_binding
+
+_ASYMMETRY = 1e-6  # what a text file's rounding may leave, relative to the largest entry
+_STOPPING_SHARE = 0.05  # of the tolerance, for stopping an iteration short of its limit
+_LOOSEST_STOP = 1e-5  # keeps the terms that a first-order check leaves out negligible
+_USUAL_STEPS = 24
+
+# The checked error that a step leaves, over rtol·‖Z‖²/‖X‖. It grows as the gap narrows, and this
+# value suits gaps down to about 2% of the spectrum. A narrower one may take a second attempt.
+_ERROR_GAIN = 6.0
+# The products' proved errors come off the gap, so they must stay small at any tolerance.
+_MOST_NOISE = 1e-3
+
+
+class Density(Job):
+    """Finds D, with trace(DS) = occupied, to a relative Frobenius error of `tolerance`."""
+
+    hamiltonian: Source
+    overlap: Source | None = None
+    occupied: int = Field(ge=1)
+
+    @classmethod
+    def example(cls) -> dict[str, Any]:
+        return {"hamiltonian": tight_binding(512).toarray(), "occupied": 256}
+
+    def solver(self, shard: Shard, tolerance: float) -> Solver:
+        hamiltonian, overlap = _load_symmetric(shard, "hamiltonian", self.hamiltonian), None
+        if self.occupied > (size := hamiltonian.total_rows):
+            raise InputError(
+                f"occupied = {self.occupied}, but the Hamiltonian has only {size} states"
+            )
+        if self.overlap is not None:
+            overlap = _load_symmetric(shard, "overlap", self.overlap)
+            if overlap.shape != hamiltonian.shape:
+                raise InputError(
+                    f"overlap has shape {overlap.shape}, but hamiltonian has {hamiltonian.shape}"
+                )
+        return DensitySolver(hamiltonian, overlap, self.occupied, tolerance)
+
+
+def _load_symmetric(shard: Shard, name: str, source: Source) -> RowMatrix:
+    matrix = shard.load(name, source)
+    label = f"{name} ({source})" if isinstance(source, str) else name
+    if matrix.shape[0] != matrix.shape[1]:
+        raise InputError(f"{label} has shape {matrix.shape}, but it must be square")
+    difference = matrix.transposed().local - matrix.local
+    asymmetry, largest = (shard.max(abs(part).max(axis=1)) for part in (difference, matrix.local))
+    if asymmetry > _ASYMMETRY * largest:
+        raise InputError(
+            f"{label} is not symmetric: an entry and its mirror image differ by {asymmetry:.3g}, "
+            f"more than {_ASYMMETRY:g} of the largest entry, {largest:.3g}"
+        )
+    return matrix.like(matrix.local + difference / 2)
+
+
+class DensitySolver(Solver):
+    """Its phases are overlap, transform, purify and restore; with no overlap, purify alone."""
+
+    def __init__(
+        self, hamiltonian: RowMatrix, overlap: RowMatrix | None, occupied: int, tolerance: float
+    ) -> None:
+        self._hamiltonian, self._overlap = hamiltonian, overlap
+        self._occupied, self._tolerance = occupied, tolerance
+        self._probes = probes(hamiltonian.shard.xp, hamiltonian.total_rows)
+
+    @property
+    def _purification(self) -> Purification:
+        return Purification(self.state, self._occupied)
+
+    def begin(self) -> None:
+        self.state = {"phase": "overlap" if self._overlap else "purify", "conditioning": 1.0}
+        if self._overlap:
+            InverseRoot(self.state, self._overlap).begin()
+        else:
+            self._purification.begin(self._hamiltonian)
+
+    def outlook(self) -> Outlook:
+        phase, conditioning = self.state["phase"], self.state["conditioning"]
+        size, taken = self._hamiltonian.total_rows, self.state.get("steps", [])
+        steps_left = 0 if phase == "done" else max(_USUAL_STEPS - len(taken), 1)
+        residual = (
+            self._purification.residual if taken else [None, *self.state.get("residuals", [])][-1]
+        )
+        if phase == "purify":
+            # The trace of the matrix to be squared bounds its squared Frobenius norm.
+            weight, stretch = max(self._purification.upcoming()[2], 1.0), math.sqrt(conditioning)
+        else:
+            weight, stretch = size, conditioning
+        gain = _ERROR_GAIN * stretch / math.sqrt(self._occupied)
+        sensitivity = weight * max(gain, self._tolerance * stretch / _MOST_NOISE)
+        return Outlook(phase, steps_left, sensitivity, residual)
+
+    def step(self) -> None:
+        state, purification = self.state, self._purification
+        threshold = _STOPPING_SHARE * min(self._tolerance, _LOOSEST_STOP) / state["conditioning"]
+        if self._overlap and state["phase"] == "overlap":
+            inverse_root = InverseRoot(state, self._overlap)
+            inverse_root.step()
+            if inverse_root.converged(threshold):
+                state["phase"] = "transform"
+        elif state["phase"] == "transform":
+            half = state["root"].times_transpose(self._hamiltonian, "transform")
+            purification.begin(half.times_transpose(state["root"], "transform"))
+            state["phase"] = "purify"
+        elif state["phase"] == "purify":
+            purification.step()
+            if (
+                purification.converged(threshold * math.sqrt(self._occupied))
+                or purification.exhausted()
+            ):
+                state["density"] = purification.projector()
+                state["phase"] = "restore" if self._overlap else "done"
+        else:
+            # D = Wᵀ X W, and X = X Xᵀ makes that a symmetric product.
+            half = state["root"].transposed().times_transpose(state["density"], "restore")
+            state.update(density=half.times_transpose(half, "restore"), phase="done")
+
+    def finish(self) -> Answer:
+        density, occupied = self.state["density"], self._occupied
+        gap, width = self._purification.gap(), self._purification.width
+        if not gap > 0:
+            return Answer(
+                {},
+                math.inf,
+                {},
+                f"the spectrum has no gap at occupied = {occupied}: states {occupied} and "
+                f"{occupied + 1} cannot be told apart, so the density matrix is not defined",
+            )
+        basis = (self._overlap, self.state["root"]) if self._overlap else None
+        found = check_density(density, self._hamiltonian, basis, gap, self._probes)
+        trace_error = abs(found.trace - occupied)
+        obstacle = (
+            f"tolerance = {self._tolerance:g} is out of reach: with FP64 accuracy the error can "
+            f"only be bounded by {found.error:.2g}, given a gap of {gap:.2g} at occupied = "
+            f"{occupied} in a spectrum up to {width:.2g} wide"
+        )
+        if self._overlap:
+            obstacle += f", and an overlap of condition up to {self.state['conditioning']:.2g}"
+        return Answer(
+            values={"density": density, "energy": density.dot(self._hamiltonian)},
+            error=max(found.error, trace_error / occupied) if trace_error < 0.5 else math.inf,
+            checks={
+                "trace": trace_error,
+                "idempotency": found.idempotency,
+                "commutator": found.commutator,
+                "gap": gap,
+            },
+            obstacle=obstacle,
+        )

@@ -1,0 +1,95 @@
+"""Checking a density matrix against the Hamiltonian and the overlap themselves, in FP64.
+
+To first order, D differs from the true density in two ways. Its occupations may not be 0 and 1,
+which McWeeny's correction D - 3DSD + 2DSDSD measures. And it may mix occupied with empty states,
+by at most the coupling that H shows between them (the commutator HDS - SDH) over the gap.
+
+Each Frobenius norm is taken from the matrix's action on random vectors, so the check costs O(n²).
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from hpcmix import RowMatrix
+
+_PROBES = 128
+# A sampled norm falls this far short with probability under 1e-11, even at rank one (χ² tail).
+_SAMPLING_MARGIN = 1.7
+_POWER = 6
+
+
+@dataclass(frozen=True)
+class Findings:
+    trace: float
+    """trace(DS)."""
+    idempotency: float
+    """‖DSD - D‖ / ‖D‖."""
+    commutator: float
+    """‖HDS - SDH‖ / ‖D‖ in an orthonormal basis, in the units of H."""
+    error: float
+    """The bound on ‖D - true D‖ / ‖D‖ that follows."""
+
+
+def probes(xp: ModuleType, size: int) -> Any:
+    """Gaussian vectors Ω, the same on every shard, scaled so that ‖AΩ‖ estimates ‖A‖."""
+    vectors = np.random.default_rng(0).standard_normal((size, _PROBES)) / math.sqrt(_PROBES)
+    return xp.asarray(vectors)
+
+
+def _norm(vectors: Any) -> float:
+    return math.sqrt(float((vectors * vectors).sum()))
+
+
+def _spectral_norm(apply: Callable[[Any], Any], vectors: Any) -> float:
+    """A bound for a symmetric A: its 2-norm is at most the p-th root of A^p's Frobenius norm."""
+    bound = _SAMPLING_MARGIN ** (1 / _POWER)
+    for _ in range(_POWER):
+        vectors = apply(vectors)
+        growth = _norm(vectors)
+        vectors, bound = vectors / growth, bound * growth ** (1 / _POWER)
+    return float(bound)
+
+
+def check_density(
+    density: RowMatrix,
+    hamiltonian: RowMatrix,
+    basis: tuple[RowMatrix, RowMatrix] | None,
+    gap: float,
+    vectors: Any,
+) -> Findings:
+    """`basis` is S and a W with W S Wᵀ = I, or None for an orthonormal one. `gap` is positive."""
+
+    def overlap(block: Any) -> Any:
+        return basis[0].apply(block) if basis else block
+
+    once = density.apply(vectors)
+    twice = density.apply(overlap(once))
+    thrice = density.apply(overlap(twice))
+    size = math.sqrt(density.dot(density)) or math.nan
+
+    occupied, trace, stretch = twice, density.trace(), 1.0
+    if basis:
+        root, transposed = basis[1], basis[1].transposed()
+        occupied = density.apply(overlap(density.apply(overlap(transposed.apply(vectors)))))
+        trace = density.dot(basis[0])
+        # ‖W‖₂·√‖D‖₂ bounds what a unit of mixing between orthonormal states does to D.
+        inverse = _spectral_norm(lambda block: transposed.apply(root.apply(block)), vectors)
+        stretch = math.sqrt(inverse * _spectral_norm(density.apply, vectors))
+    coupling = hamiltonian.apply(occupied) / gap
+    # Each side is projected twice, so that the occupations' errors pass only in second order.
+    for _ in range(2):
+        coupling -= overlap(density.apply(coupling))
+    mixing = math.sqrt(2) * _norm(basis[1].apply(coupling) if basis else coupling)
+
+    occupations = _norm(once - 3 * twice + 2 * thrice)
+    return Findings(
+        trace=trace,
+        idempotency=_norm(twice - once) / size,
+        commutator=mixing * gap / size,
+        error=_SAMPLING_MARGIN * (occupations + stretch * mixing) / size,
+    )

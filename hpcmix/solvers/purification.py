@@ -1,0 +1,129 @@
+"""SP2 purification (Niklasson, 2002): the projector on a symmetric matrix's lowest states.
+
+The spectrum is mapped into [0, 1], reversed. Each step then takes X to X² or to I - (I - X)²,
+whichever brings the trace nearer the number of occupied states. The iterate Z is kept as X or as
+I - X, so that a step is one symmetric product and at most a change to the diagonal.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import hpcmix
+from hpcmix import RowMatrix
+
+MOST_STEPS = 100  # about 80 resolve a gap as small as FP64 can hold
+_PADDING = 1e-3  # keeps rounding errors from pushing an eigenvalue out of [0, 1]
+_SETTLED = 1e-3  # below this, the residual falls quadratically until it meets the noise
+
+
+class Step(NamedTuple):
+    """Y was Z, or I - Z if `turned`, and the new Z is Y²."""
+
+    turned: bool
+    target: int
+    """The trace that Y and Y² tend to."""
+    before: float
+    after: float
+    """The traces of Y and of Y²."""
+    noise: float
+    """A proved bound on the Frobenius norm of the product's error."""
+
+    @property
+    def residual(self) -> float:
+        """Σ y(1 - y) over the eigenvalues of Y."""
+        return abs(self.before - self.after)
+
+
+@dataclass(frozen=True)
+class Purification:
+    """A view of the entries "iterate", "trace", "spectrum" and "steps" of a solver's state."""
+
+    state: dict[str, Any]
+    occupied: int
+
+    def begin(self, matrix: RowMatrix) -> None:
+        shard, centres = matrix.shard, matrix.diagonal()
+        radii = matrix.row_sums() - abs(centres)
+        low, high = -shard.max(radii - centres), shard.max(radii + centres)
+        margin = _PADDING * (high - low) or max(abs(high), 1.0)
+        low, high = low - margin, high + margin
+        iterate = matrix.like(matrix.local * (1 / (low - high)))
+        iterate.diagonal()[...] = (high - centres) / (high - low)
+        self.state.update(iterate=iterate, trace=iterate.trace(), spectrum=[low, high], steps=[])
+
+    @property
+    def steps(self) -> list[Step]:
+        return [Step(*step) for step in self.state["steps"]]
+
+    @property
+    def residual(self) -> float:
+        return Step(*self.state["steps"][-1]).residual
+
+    @property
+    def width(self) -> float:
+        low, high = self.state["spectrum"]
+        return float(high - low)
+
+    def upcoming(self) -> tuple[bool, int, float]:
+        """The next step's `turned`, `target` and `before`."""
+        size, trace, steps = (
+            self.state["iterate"].total_rows,
+            self.state["trace"],
+            self.state["steps"],
+        )
+        target = Step(*steps[-1]).target if steps else self.occupied
+        return (False, target, trace) if trace > target else (True, size - target, size - trace)
+
+    def step(self) -> None:
+        iterate: RowMatrix = self.state["iterate"]
+        turned, target, before = self.upcoming()
+        if turned:
+            iterate.diagonal()[...] -= 1  # the sign is lost in squaring
+        with hpcmix.record() as log:
+            square = iterate.times_transpose(iterate, "purify")
+        mine = [square.diagonal().sum(), max(call.bound for call in log)]
+        traces, bounds = square.shard.all_gather([float(value) for value in mine]).T
+        after = float(traces.sum())
+        step = Step(turned, target, before, after, float(bounds.max()) * after)
+        self.state.update(iterate=square, trace=after, steps=[*self.state["steps"], step])
+
+    def converged(self, threshold: float) -> bool:
+        """Whether Z is within `threshold` of a projector, or as near as the noise lets it get."""
+        steps = [Step(*step) for step in self.state["steps"][-3:]]
+        if not steps or not abs(steps[-1].after - steps[-1].target) < 0.5:
+            return False
+        last = steps[-1]
+        # Eigenvalues near 0 now sum to at most residual², and the trace accounts for those near 1.
+        if 2 * last.residual**2 + abs(last.after - last.target) <= threshold:
+            return True
+        return len(steps) == 3 and steps[0].residual / 2 <= last.residual < _SETTLED
+
+    def exhausted(self) -> bool:
+        return len(self.state["steps"]) >= MOST_STEPS or not math.isfinite(self.state["trace"])
+
+    def projector(self) -> RowMatrix:
+        """X. It takes over the iterate's memory."""
+        iterate: RowMatrix = self.state.pop("iterate")
+        if sum(step.turned for step in self.steps) % 2:
+            iterate.local[...] *= -1
+            iterate.diagonal()[...] += 1
+        return iterate
+
+    def gap(self) -> float:
+        """A lower bound on the gap above the last occupied state; 0 if the steps show none.
+
+        A residual r < 1/4 leaves no eigenvalue of Y where y(1 - y) > r. That interval is carried
+        back through the steps before it, shrinking at each by the product's error (Weyl).
+        """
+        low, high = math.inf, -math.inf
+        for step in reversed(self.steps):
+            low, high = low + step.noise, high - step.noise
+            low, high = (math.sqrt(low), math.sqrt(high)) if low < high else (math.inf, -math.inf)
+            residual = step.residual + step.noise
+            if residual < 0.2 and abs(step.before - step.target) < 0.5:
+                edge = 0.5 - math.sqrt(0.25 - residual)
+                low, high = min(low, edge), max(high, 1 - edge)
+            if step.turned:
+                low, high = 1 - high, 1 - low
+        return max(high - low, 0.0) * self.width

@@ -1,0 +1,72 @@
+"""Jobs that put the cluster layer to the test."""
+
+import os
+import signal
+
+import numpy as np
+import psutil
+
+import hpcmix
+
+
+class Doomed(hpcmix.Density):
+    """With DOOM="step shard fate" in the environment, that shard raises or is killed there."""
+
+    def solver(self, shard, tolerance):
+        solver, taken = super().solver(shard, tolerance), []
+        step = solver.step
+
+        def doomed_step():
+            at, victim, fate = os.environ.get("DOOM", "-1 0 none").split()
+            if (len(taken), shard.index) == (int(at), int(victim)):
+                if fate == "kill":
+                    os.kill(os.getpid(), signal.SIGKILL)
+                raise ZeroDivisionError("doomed")
+            taken.append(step())
+
+        solver.step = doomed_step
+        return solver
+
+
+class Algebra(hpcmix.Job):
+    """Every operation of a RowMatrix, and what each shard's process looks like."""
+
+    a: hpcmix.Source
+    b: hpcmix.Source
+
+    def solver(self, shard, tolerance):
+        return AlgebraSolver(shard.load("a", self.a), shard.load("b", self.b))
+
+
+class AlgebraSolver(hpcmix.Solver):
+    def __init__(self, a, b):
+        self.a, self.b = a, b
+
+    def begin(self):
+        self.state = {}
+
+    def outlook(self):
+        return hpcmix.Outlook("algebra", 0 if self.state else 1, sensitivity=1e9)
+
+    def step(self):
+        a, b = self.a, self.b
+        self.state = {"gram": a.times_transpose(a), "product": a.times_transpose(b)}
+
+    def finish(self):
+        a, shard, process = self.a, self.a.shard, psutil.Process()
+        applied = a.apply(shard.xp.asarray(np.eye(a.shape[1])))
+        listening = [
+            connection.laddr.ip
+            for member in (process, process.parent())
+            for connection in member.net_connections()
+            if connection.status == "LISTEN"
+        ]
+        facts = {
+            "processes": len(set(shard.all_gather([os.getpid()]).ravel())),
+            "ranks": shard.sum("PMI_RANK" in os.environ or "OMPI_COMM_WORLD_RANK" in os.environ),
+            "exposed": shard.sum(any(address != "127.0.0.1" for address in listening)),
+        }
+        values = {"transposed": a.transposed(), "applied": a.like(applied[a.rows]), "dot": a.dot(a)}
+        return hpcmix.Answer(
+            self.state | values | {"trace": self.state["gram"].trace()}, 0, facts, ""
+        )

@@ -1,0 +1,116 @@
+"""Real ranks and real workers."""
+
+import time
+
+import numpy as np
+import psutil
+import pytest
+
+import hpcmix
+from hpcmix.cluster.result import read_result
+from hpcmix.cluster.workers import own_workers
+from hpcmix.core.devices import visible_gpus
+from hpcmix.solvers.tight_binding import tight_binding
+from tests.cluster.jobs import Algebra, Doomed
+from tests.support import command, job_file, python, started, stored, succeeded
+
+CPU = 'device = "cpu"'
+LATTICE = {"hamiltonian": tight_binding(60).toarray(), "occupied": 30}
+
+
+def assert_algebra(result, a, b):
+    wanted = {"gram": a @ a.T, "product": a @ b.T, "transposed": a.T, "applied": a}
+    for name, value in (wanted | {"dot": (a * a).sum(), "trace": (a * a).sum()}).items():
+        np.testing.assert_allclose(result[name], value, rtol=0, atol=1e-12, err_msg=name)
+    assert np.array_equal(result["gram"], result["gram"].T)
+
+
+@pytest.mark.parametrize(("ranks", "rows"), [(1, 5), (2, 11), (3, 11), (4, 3)])
+def test_sharded_algebra_matches_numpy(tmp_path, random, device, ranks, rows):
+    a, b = random.standard_normal((rows, 7)), random.standard_normal((9, 7))
+    job = job_file(tmp_path, "tests.cluster.jobs:Algebra", f'device = "{device}"', a=a, b=b)
+    succeeded(command("run", job, "--out", tmp_path, ranks=ranks))
+    result = read_result(tmp_path / "result.h5")
+    assert_algebra(result, a, b)
+    assert (result.device, result.shards, result.checks["processes"]) == (device, ranks, ranks)
+    assert [len(entry["reports"]) for entry in result.rounds] == [ranks]
+
+
+def test_workers_are_not_ranks_and_listen_on_loopback_only(tmp_path, random):
+    a = random.standard_normal((10, 4))
+    job = job_file(tmp_path, "tests.cluster.jobs:Algebra", a=a, b=a)
+    succeeded(command("run", job, "--out", tmp_path, "--workers", 2, ranks=2))
+    result = read_result(tmp_path / "result.h5")
+    assert_algebra(result, a, a)
+    assert result.checks == {"processes": 4, "ranks": 0, "exposed": 0}
+
+
+def test_a_users_client_runs_jobs_and_survives_a_failed_one(tmp_path, random, monkeypatch):
+    a = random.standard_normal((10, 4))
+    monkeypatch.setenv("DOOM", "2 1 raise")
+    with own_workers((), 2) as client:
+        with pytest.raises(hpcmix.ClusterError, match=r"(?s)shard 1 failed.*doomed"):
+            hpcmix.run(Doomed(**LATTICE), out=tmp_path / "failed", client=client, device="cpu")
+        result = hpcmix.run(Algebra(a=a, b=a), out=tmp_path, client=client, device="cpu")
+        deadline = time.monotonic() + 10
+        while any(client.run(lambda dask_worker: len(dask_worker.state.actors)).values()):
+            assert time.monotonic() < deadline, "shards were left on the user's workers"
+            time.sleep(0.1)
+    assert_algebra(result, a, a)
+    assert result.checks["processes"] == 2
+
+
+@pytest.mark.parametrize(
+    ("ranks", "workers", "fate", "message"),
+    [
+        (3, 0, "raise", "ZeroDivisionError: doomed"),
+        (1, 2, "kill", "worker of shard 1"),
+        pytest.param(2, 0, "kill", "worker of shard 1", marks=pytest.mark.gpu),
+    ],
+)
+def test_one_shards_failure_ends_every_process(tmp_path, ranks, workers, fate, message):
+    settings = CPU if fate == "raise" else ""
+    job = job_file(tmp_path, "tests.cluster.jobs:Doomed", settings, **LATTICE)
+    arguments = "-m", "hpcmix", "run", job, "--out", tmp_path, "--workers", workers
+    with started(*arguments, ranks=ranks, env={"DOOM": f"3 1 {fate}"}) as process:
+        family = set()
+        while process.poll() is None:
+            family.update(psutil.Process(process.pid).children(recursive=True))
+            time.sleep(0.2)
+        stderr = process.stderr.read()
+        left = psutil.wait_procs(family, timeout=3)[1]
+        assert not [member for member in left if member.status() != psutil.STATUS_ZOMBIE]
+    assert process.returncode
+    assert stderr.count(message) == 1, stderr
+    assert not (tmp_path / "result.h5").exists()
+
+
+def test_an_error_in_one_ranks_own_code_aborts_the_rest(tmp_path):
+    script = "import hpcmix; hpcmix.run('density', device='cpu', progress=lambda _: 1 / 0)"
+    done = python("-c", script, ranks=2, cwd=tmp_path)
+    assert done.returncode
+    assert "ZeroDivisionError" in done.stderr
+
+
+def test_mpi_is_still_usable_after_a_run(tmp_path):
+    script = (
+        "import hpcmix; from mpi4py import MPI\n"
+        "result = hpcmix.run('density', device='cpu')\n"
+        "assert MPI.COMM_WORLD.allreduce(result.shards) == 4"
+    )
+    succeeded(python("-c", script, ranks=2, cwd=tmp_path))
+    assert stored(tmp_path / "results" / "density", "density").shape == (512, 512)
+
+
+def test_tasks_that_mpi_does_not_join_are_refused(tmp_path):
+    done = command("run", "density", env={"SLURM_STEP_NUM_TASKS": "4"}, cwd=tmp_path)
+    assert done.returncode
+    assert "started 4 tasks, but MPI sees 1" in done.stderr
+
+
+@pytest.mark.skipif(bool(visible_gpus()), reason="needs a machine with no GPU")
+def test_a_dask_cuda_worker_without_its_gpu_is_an_error(tmp_path):
+    pytest.importorskip("dask_cuda")
+    done = python("-m", "tests.cluster.stand_in", "gpu", "run", "density", cwd=tmp_path)
+    assert done.returncode
+    assert "cannot use its GPU" in done.stderr

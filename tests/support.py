@@ -1,0 +1,124 @@
+"""Independent answers, and ways to start the product as users do."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager, suppress
+from fractions import Fraction
+from pathlib import Path
+
+import h5py
+import numpy as np
+import scipy.linalg
+
+ROOT = Path(__file__).parents[1]
+U = 2.0**-53
+
+# Left alone, MPICH's transports listen on the machine's network address.
+_ON_THIS_MACHINE = {"UCX_TLS": "self,sm", "FI_TCP_IFACE": "lo", "FI_SOCKETS_IFACE": "lo"}
+
+
+def _as_integers(matrix):
+    """Python integers, and the power of two that they are to be divided by."""
+    ratios = [value.as_integer_ratio() for value in matrix.ravel().tolist()]
+    common = max(denominator for _, denominator in ratios)
+    whole = [numerator * (common // denominator) for numerator, denominator in ratios]
+    return np.array(whole, object).reshape(matrix.shape), common
+
+
+def exact_errors(a, b, c):
+    """|c - a @ b|, in exact arithmetic."""
+    (x, x_scale), (y, y_scale) = _as_integers(a), _as_integers(b)
+    errors = [
+        float(abs(Fraction(found) - Fraction(whole, x_scale * y_scale)))
+        for found, whole in zip(c.ravel().tolist(), (x @ y).ravel(), strict=True)
+    ]
+    return np.reshape(errors, c.shape)
+
+
+def yardstick(a, b, bound):
+    if bound == "entry":
+        return abs(a) @ abs(b)
+    return np.outer(np.linalg.norm(a, axis=1), np.linalg.norm(b, axis=0))
+
+
+def density_by_eigh(hamiltonian, overlap, occupied):
+    driver = "evd" if overlap is None else "gvd"
+    _, states = scipy.linalg.eigh((hamiltonian + hamiltonian.T) / 2, overlap, driver=driver)
+    return states[:, :occupied] @ states[:, :occupied].T
+
+
+def relative_error(found, wanted):
+    return np.linalg.norm(found - wanted) / np.linalg.norm(wanted)
+
+
+def with_spectrum(values, random):
+    basis = np.linalg.qr(random.standard_normal((len(values),) * 2))[0]
+    return (basis * values) @ basis.T
+
+
+def stored(out, name):
+    with h5py.File(Path(out) / "result.h5") as file:
+        return file[name][()]
+
+
+def job_file(folder, job="density", settings="", **parameters):
+    """A job file whose array parameters are saved beside it."""
+    lines = [f'job = "{job}"', settings, "[parameters]"]
+    for name, value in parameters.items():
+        if isinstance(value, np.ndarray):
+            np.save(folder / f"{name}.npy", value)
+            value = f"{name}.npy"
+        lines.append(
+            f"{name} = {str(value)!r}" if isinstance(value, str | Path) else f"{name} = {value}"
+        )
+    (folder / "job.toml").write_text("\n".join(lines))
+    return folder / "job.toml"
+
+
+def mpiexec(ranks):
+    """A launcher that stays on loopback: the mpich wheel's, or else the machine's Open MPI."""
+    if ranks == 1:
+        return []
+    if gforker := shutil.which("mpiexec.gforker", path=Path(sys.executable).parent):
+        return [gforker, "-n", str(ranks)]
+    options = "--allow-run-as-root --oversubscribe --bind-to none --mca btl self,vader"
+    return ["mpiexec", *options.split(), "--mca", "oob_tcp_if_include", "lo", "-n", str(ranks)]
+
+
+@contextmanager
+def started(*arguments, ranks=1, env=None, cwd=None):
+    """Python with these arguments. It and all its children are ended after the block."""
+    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    with subprocess.Popen(
+        [*mpiexec(ranks), sys.executable, *map(str, arguments)],
+        env=os.environ | _ON_THIS_MACHINE | {"PYTHONPATH": path} | (env or {}),
+        cwd=cwd,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    ) as process:
+        try:
+            yield process
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+def python(*arguments, **options):
+    with started(*arguments, **options) as process:
+        stdout, stderr = process.communicate(timeout=200)
+    return subprocess.CompletedProcess(arguments, process.returncode, stdout, stderr)
+
+
+def command(*arguments, **options):
+    return python("-m", "hpcmix", *arguments, **options)
+
+
+def succeeded(done):
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done
