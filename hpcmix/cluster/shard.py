@@ -96,7 +96,7 @@ class RowMatrix:
     @classmethod
     def identity(cls, shard: Shard, size: int) -> "RowMatrix":
         matrix = cls(shard, shard.xp.zeros((_length(shard.rows(size)), size)), size)
-        matrix.diagonal()[...] = 1
+        matrix.add_to_diagonal(1)
         return matrix
 
     @property
@@ -114,6 +114,10 @@ class RowMatrix:
     def diagonal(self) -> Array:
         """A writable view of this shard's part of a square matrix's diagonal."""
         return self.local.reshape(-1)[self.rows.start :: self.total_rows + 1]
+
+    def add_to_diagonal(self, value: float) -> None:
+        diagonal = self.diagonal()
+        diagonal += value
 
     def trace(self) -> float:
         return self.shard.sum(to_host(self.diagonal()).sum())

@@ -33,6 +33,11 @@ def address(array: Array) -> int:
     return int(array.data.ptr if on_gpu(array) else array.ctypes.data)
 
 
+def by_columns(matrix: Array) -> bool:
+    """Whether a matrix's columns are contiguous, and its rows are not."""
+    return bool(matrix.strides[0] == matrix.itemsize != matrix.strides[1])
+
+
 def ceil_div(count: int, size: int) -> int:
     return -(-count // size)
 

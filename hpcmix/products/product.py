@@ -11,6 +11,7 @@ from hpcmix.products.backend import Backend
 from hpcmix.products.bounds import moduli_hoped, native_bound, native_level
 from hpcmix.products.choice import Emulation, Shape, emulations, fastest
 from hpcmix.products.operand import Operand
+from hpcmix.products.selftest import check_kernels
 
 # Below this, emulation's launches alone outlast a native product on any GPU.
 _LEAST_WORK = 512**3
@@ -114,7 +115,9 @@ def product(backend: Backend, a: Array, b: Array, out: Array, plan: Plan, firm: 
     if emulation is None:
         return native("too little of this data can be certified for emulation to pay")
 
-    _last_planes[kind] = emulation.planes
+    if backend.name == "gpu":
+        check_kernels(backend, left, right, emulation.planes)
+        _last_planes[kind] = emulation.planes
     crt.emulate(backend, rows, columns, emulation, plan.workspace, out)
     share = emulation.native_share
     bound = max(emulation.bound, native_bound(k)) if share else emulation.bound

@@ -18,7 +18,7 @@ _USUAL_STEPS = 24
 
 # The checked error that a step leaves, over rtol·‖Z‖²/‖X‖. It grows as the gap narrows, and this
 # value suits gaps down to about 2% of the spectrum. A narrower one may take a second attempt.
-_ERROR_GAIN = 6.0
+_ERROR_GAIN = 2.0
 # The products' proved errors come off the gap, so they must stay small at any tolerance.
 _MOST_NOISE = 1e-3
 

@@ -34,7 +34,7 @@ class InverseRoot:
     def step(self) -> None:
         root: RowMatrix = self.state["root"]
         defect = root.times_transpose(self.overlap, "overlap").times_transpose(root, "overlap")
-        defect.diagonal()[...] -= 1
+        defect.add_to_diagonal(-1)
         residuals = [*self.state["residuals"], math.sqrt(defect.dot(defect))]
         # With S positive definite, each eigenvalue of the defect lies in (-1, 0].
         if not residuals[-1] < 1.5 * math.sqrt(root.total_rows):

@@ -9,6 +9,8 @@ import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 import hpcmix
 from hpcmix import RowMatrix
 
@@ -79,13 +81,11 @@ class Purification:
         iterate: RowMatrix = self.state["iterate"]
         turned, target, before = self.upcoming()
         if turned:
-            iterate.diagonal()[...] -= 1  # the sign is lost in squaring
+            iterate.add_to_diagonal(-1)  # the sign is lost in squaring
         with hpcmix.record() as log:
             square = iterate.times_transpose(iterate, "purify")
-        mine = [square.diagonal().sum(), max(call.bound for call in log)]
-        traces, bounds = square.shard.all_gather([float(value) for value in mine]).T
-        after = float(traces.sum())
-        step = Step(turned, target, before, after, float(bounds.max()) * after)
+        after, bound = square.trace(), square.shard.max(np.array([call.bound for call in log]))
+        step = Step(turned, target, before, after, bound * after)
         self.state.update(iterate=square, trace=after, steps=[*self.state["steps"], step])
 
     def converged(self, threshold: float) -> bool:
@@ -106,8 +106,8 @@ class Purification:
         """X. It takes over the iterate's memory."""
         iterate: RowMatrix = self.state.pop("iterate")
         if sum(step.turned for step in self.steps) % 2:
-            iterate.local[...] *= -1
-            iterate.diagonal()[...] += 1
+            iterate.shard.xp.negative(iterate.local, out=iterate.local)
+            iterate.add_to_diagonal(1)
         return iterate
 
     def gap(self) -> float:

@@ -157,6 +157,8 @@ def split_rows(
         for place in tl.static_range(1, len(limbs)):
             folded += limbs[place] * LIMB_WEIGHTS[plane][place]
         quotient = (folded * (1.0 / MODULI[plane]) + ROUND_FP32) - ROUND_FP32
-        residue = (folded - quotient * MODULI[plane]) + ROUND_FP32
-        tl.store(out, residue.to(tl.int32, bitcast=True).to(tl.int8))
+        # The last operation must be an integer one: ptxas 12.8 may compile a byte store of a
+        # float's bits as a conversion of its value.
+        raised = (folded - quotient * MODULI[plane]) + (ROUND_FP32 + 128)
+        tl.store(out, (raised.to(tl.int32, bitcast=True) - 128).to(tl.int8))
         out += blocks.to(tl.int64) * steps * (BLOCK * DEPTH)

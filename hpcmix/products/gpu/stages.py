@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hpcmix.core.arrays import Array, ceil_div, runs
+from hpcmix.core.arrays import Array, by_columns, ceil_div, runs
 from hpcmix.products import scan
 from hpcmix.products.choice import BLOCK
 from hpcmix.products.gpu import combine, convert, layout, portable
@@ -22,7 +22,7 @@ _SCAN: dict[bool, dict[str, Any]] = {
 }
 _SPLIT: dict[bool, dict[str, Any]] = {
     True: {"ROWS": 8, "COLUMNS": 128, "num_warps": 4},
-    False: {"ROWS": 32, "COLUMNS": 32, "num_warps": 4},
+    False: {"ROWS": 16, "COLUMNS": 64, "num_warps": 4},
 }
 # ...and by whether the result is symmetric.
 _COMBINE: dict[bool, dict[str, Any]] = {
@@ -37,7 +37,7 @@ def _laid_out(rows: Array) -> tuple[Array, int, bool]:
     """`rows` or a copy, the stride of its other axis, and whether it is contiguous along rows."""
     if rows.itemsize not in rows.strides:
         rows = rows.copy()
-    along_rows = rows.strides[1] == rows.itemsize
+    along_rows = not by_columns(rows)
     return rows, rows.strides[0 if along_rows else 1] // rows.itemsize, along_rows
 
 

@@ -7,20 +7,7 @@ import sys
 
 import numpy as np
 
-from hpcmix.core.arrays import to_host
-from hpcmix.products.bounds import scales
-from hpcmix.products.scan import NORM
-
-
-def stage_results(backend, left, right, planes):
-    """The scans and the emulated left @ right.T, on the host, with exactly `planes` moduli."""
-    k, operands = left.shape[1], [left] if right is left else [left, right]
-    scans = [to_host(backend.scan(x)) for x in operands]
-    scale = [backend.xp.asarray(scales(s[NORM], planes, k)) for s in scans]
-    split = [backend.split(x, s, planes) for x, s in zip(operands, scale, strict=True)]
-    out = backend.xp.full((len(left), len(right)), np.nan)
-    backend.combine(backend.multiply(split[0], split[-1]), scale[0], scale[-1], out, right is left)
-    return {"left": scans[0], "right": scans[-1], "product": to_host(out)}
+from hpcmix.products.selftest import stage_results
 
 
 def assert_same_results(found, wanted):

@@ -5,7 +5,8 @@ import hpcmix
 from hpcmix.core.devices import require_cupy
 from hpcmix.products.cpu import CpuBackend
 from hpcmix.products.moduli import MODULI, PLANE_COUNTS
-from tests.products.gpu.interpret import assert_same_results, awkward, stage_results
+from hpcmix.products.selftest import stage_results
+from tests.products.gpu.interpret import assert_same_results, awkward
 
 pytestmark = pytest.mark.gpu
 

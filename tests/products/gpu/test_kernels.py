@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from hpcmix.products.cpu import CpuBackend
-from tests.products.gpu.interpret import assert_same_results, awkward, stage_results
+from hpcmix.products.selftest import stage_results
+from tests.products.gpu.interpret import assert_same_results, awkward
 from tests.support import python, succeeded
 
 pytest.importorskip("triton")
