@@ -1,6 +1,7 @@
 """What a job is: parameters that make a solver, which the controller steps on every shard."""
 
 import os
+import reprlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -42,7 +43,7 @@ def _explain(problem: Mapping[str, Any], known: Iterable[str]) -> str:
     if problem["type"] == "extra_forbidden":
         return unknown_key(key, known)
     reason = problem["msg"].removeprefix("Value error, ")
-    return f"{key} = {problem['input']!r}: {reason[0].lower()}{reason[1:]}"
+    return f"{key} = {reprlib.repr(problem['input'])}: {reason[0].lower()}{reason[1:]}"
 
 
 class Checked(BaseModel):

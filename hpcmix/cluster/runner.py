@@ -100,13 +100,14 @@ class Runner:
                 proved = max((call.bound for call in log[before:]), default=0.0)
                 errors.append(outlook.sensitivity * min(proved, rtol))
                 outlook = self._solver.outlook()
+        product_seconds = sum(call.seconds for call in log)  # waits for the GPU
         report = Report(
             steps=len(errors),
             seconds=time.perf_counter() - start,
             error=math.hypot(*errors),
             flops=sum(call.flops for call in log),
             emulated_flops=sum(call.flops * (1 - call.native_share) for call in log),
-            product_seconds=sum(call.seconds for call in log),
+            product_seconds=product_seconds,
             planes=max((call.planes for call in log), default=0),
         )
         return report, outlook

@@ -1,7 +1,7 @@
 """A job's view of the machine: one shard among several, and matrices shared out by rows."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from types import ModuleType
@@ -11,7 +11,7 @@ import numpy as np
 import numpy.typing as npt
 
 from hpcmix.cluster.exchange import Exchange
-from hpcmix.core.arrays import Array, Floats, ceil_div, to_host
+from hpcmix.core.arrays import Array, Floats, ceil_div, fetch, partial_dots, to_host
 from hpcmix.core.errors import InputError
 from hpcmix.io.arrays import Stored, open_array
 from hpcmix.products.matmul import matmul
@@ -124,8 +124,12 @@ class RowMatrix:
 
     def dot(self, other: "RowMatrix") -> float:
         """The sum of the products of matching entries."""
-        pairs = self.local[:, None, :] @ other.local[:, :, None]
-        return self.shard.sum(to_host(pairs).sum())
+        return self.dot_later(other)()
+
+    def dot_later(self, other: "RowMatrix") -> Callable[[], float]:
+        """Queue `dot`. On a GPU, reading it need not wait for work that is queued afterwards."""
+        sums = fetch(partial_dots(self.local, other.local))
+        return lambda: self.shard.sum(sums().sum())
 
     def row_sums(self) -> Array:
         """Σ|entry| for each of this shard's rows."""

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 _LEAST_STEPS_LEFT = 8  # so that a hopeful forecast cannot spend everything at once
 _RESERVE = 0.1  # the share of the budget that later steps may always count on
 _OVERHEAD_SHARE = 0.05
+_SHORTEST_ROUND = 0.05  # seconds: a GPU runs dry at the end of each round
 _MOST_STEPS = 32
 _OVERSHOOT = 8  # after a miss, aim this far inside the tolerance
 
@@ -66,8 +67,8 @@ def rebalance(
     # Enough steps to hide the round trip to the shards. The slowest of them sets the pace.
     slowest = max(reports, key=lambda report: report.seconds)
     overhead = max(round_seconds - slowest.seconds, 0.0)
-    wanted = math.ceil(overhead / _OVERHEAD_SHARE * slowest.steps / slowest.seconds)
-    return RoundPlan(max(1, min(wanted, 2 * slowest.steps, _MOST_STEPS)), allowance)
+    wanted = max(overhead / _OVERHEAD_SHARE, _SHORTEST_ROUND) * slowest.steps / slowest.seconds
+    return RoundPlan(min(math.ceil(wanted), _MOST_STEPS), allowance)
 
 
 def tightened(budget: Budget, tolerance: float, error: float) -> Budget | None:

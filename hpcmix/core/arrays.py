@@ -1,6 +1,7 @@
 """NumPy and CuPy arrays behind one name. Nothing here imports CuPy for a NumPy user."""
 
 import sys
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any, TypeAlias
 
@@ -26,6 +27,35 @@ def namespace(array: Array) -> ModuleType:
 
 def to_host(array: Array) -> npt.NDArray[Any]:
     return array.get() if on_gpu(array) else np.asarray(array)
+
+
+def fetch(array: Array) -> Callable[[], npt.NDArray[Any]]:
+    """Queue a copy to the host. The function returned waits for it, but not for later work."""
+    if not on_gpu(array):
+        return lambda: array
+    import cupyx
+
+    host = array.get(out=cupyx.empty_pinned(array.shape, array.dtype), blocking=False)
+    copied = namespace(array).cuda.get_current_stream().record()
+
+    def wait() -> npt.NDArray[Any]:
+        copied.synchronize()
+        return np.asarray(host)
+
+    return wait
+
+
+def partial_dots(a: Array, b: Array) -> Array:
+    """A short vector that sums to Σ a·b, for contiguous FP64 matrices. It makes no temporary."""
+    if not on_gpu(a):
+        return np.vecdot(a, b)  # by rows, since one long running sum would drop small terms
+    from cupy import cublas
+
+    parts = runs(a.size, 2**30)  # cuBLAS counts in 32 bits
+    sums = namespace(a).zeros(len(parts) + 1)
+    for at, part in enumerate(parts):
+        cublas.dot(a.ravel()[part], b.ravel()[part], out=sums[at])
+    return sums
 
 
 def address(array: Array) -> int:

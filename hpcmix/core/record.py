@@ -1,10 +1,14 @@
 """The record: what each product really did."""
 
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from types import ModuleType
+from typing import Any, Literal, SupportsFloat
+
+import numpy as np
 
 
 @dataclass(frozen=True)
@@ -23,8 +27,36 @@ class Call:
     """Whether only one triangle was computed, and mirrored."""
     flops: float
     """2mnk, however the product was computed."""
-    seconds: float
     reason: str
+    elapsed: SupportsFloat = field(repr=False, compare=False)
+
+    @property
+    def seconds(self) -> float:
+        """On a GPU this is the time in its stream, and reading it waits for the product."""
+        return float(self.elapsed)
+
+
+class _BetweenEvents:
+    def __init__(self, cuda: ModuleType, start: Any) -> None:
+        self._cuda, self._start, self._stop = cuda, start, cuda.Event()
+        self._stop.record()
+
+    def __float__(self) -> float:
+        self._stop.synchronize()
+        return float(self._cuda.get_elapsed_time(self._start, self._stop)) / 1e3
+
+    def __reduce__(self) -> tuple[type[float], tuple[float]]:
+        return float, (float(self),)
+
+
+def stopwatch(xp: ModuleType) -> Callable[[], SupportsFloat]:
+    """Start timing work on NumPy or CuPy arrays. Stopping never waits for a GPU."""
+    if xp is np:
+        start = time.perf_counter()
+        return lambda: time.perf_counter() - start
+    event = xp.cuda.Event()
+    event.record()
+    return lambda: _BetweenEvents(xp.cuda, event)
 
 
 _logs: ContextVar[tuple[list[Call], ...]] = ContextVar("hpcmix.logs", default=())
@@ -36,10 +68,7 @@ def open_logs() -> tuple[list[Call], ...]:
 
 @contextmanager
 def record() -> Iterator[list[Call]]:
-    """Collect a `Call` for each product inside the block. Outer records see them too.
-
-    To time it, a recorded product waits for its GPU stream before it returns.
-    """
+    """Collect a `Call` for each product inside the block. Outer records see them too."""
     log: list[Call] = []
     token = _logs.set((*_logs.get(), log))
     try:

@@ -1,14 +1,14 @@
 """What a device must do for a product. Everything else is written once, above this line."""
 
-from collections.abc import Callable
+from collections.abc import Hashable
 from types import ModuleType
 from typing import Literal, Protocol
 
-from hpcmix.core.arrays import Array, Floats
+from hpcmix.core.arrays import Array
 from hpcmix.products.choice import Rates
 
 
-class Backend(Protocol):
+class Backend(Hashable, Protocol):
     """Both operands are given by rows: the product is always left @ right.T."""
 
     name: Literal["cpu", "gpu"]
@@ -25,14 +25,16 @@ class Backend(Protocol):
     def scan(self, rows: Array) -> Array:
         """The statistics that `hpcmix.products.scan` defines, of shape (FIELDS, len(rows))."""
 
-    def fetch(self, array: Array) -> Callable[[], Floats]:
-        """Queue a copy to the host. The function waits for it, but not for any later work."""
-
     def split(self, rows: Array, scales: Array, planes: int) -> Array:
         """Residues of round(rows · scales), in a layout of the back end's own."""
 
-    def multiply(self, left: Array, right: Array) -> Array:
-        """Residues of the product. If `left is right`, the lower triangle is enough."""
+    def multiply(
+        self, left: Array, right: Array, planes: slice = slice(None), out: Array | None = None
+    ) -> Array:
+        """Residues of the product, of which only `planes` are filled in, in `out` if given.
+
+        If `left is right`, the lower triangle is enough.
+        """
 
     def combine(
         self, residues: Array, left_scales: Array, right_scales: Array, out: Array, symmetric: bool
@@ -41,6 +43,3 @@ class Backend(Protocol):
 
     def native(self, left: Array, right: Array, out: Array) -> None:
         """The FP64 product, exactly symmetric if `left is right`."""
-
-    def synchronize(self) -> None:
-        """Wait for the work that has been queued."""

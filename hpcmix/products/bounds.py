@@ -15,7 +15,7 @@ The second is a lower bound on (|A||B|)ij for any knees θ > 0, since xy ≥ x +
 
 import math
 from dataclasses import dataclass, fields
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -63,10 +63,10 @@ class Side:
     @classmethod
     def of(cls, stats: RowStats, bound: Bound) -> "Side":
         if bound == "norm":
-            unit, share = stats.norm_below, np.full(len(stats.zero), 0.5)
+            unit, share = stats.norm_below(), np.full(len(stats.zero), 0.5)
         else:
-            unit = math.sqrt(stats.length) * stats.knee
-            share = np.where(stats.zero, 0.5, stats.fill - 0.5 * _SAFETY)
+            unit = math.sqrt(stats.length) * stats.knee()
+            share = np.where(stats.zero, 0.5, stats.fill() - 0.5 * _SAFETY)
         per_unit = ~stats.zero / unit
         return cls(stats.norm_above, stats.grain, per_unit, stats.sum_above * per_unit, share)
 
@@ -133,7 +133,8 @@ def moduli_needed(left: Side, right: Side, k: int, rtol: float) -> tuple[int, fl
     return None
 
 
-def moduli_hoped(rtol: float) -> int:
-    """The fewest moduli that data with full mantissas could need, before any of it is read."""
-    enough = (planes for planes in PLANE_COUNTS if basis(planes).radius * rtol >= 1)
-    return next(enough, PLANE_COUNTS[-1])
+@lru_cache(256)
+def moduli_expected(k: int, bound: Bound, rtol: float) -> int:
+    """About the moduli that dense N(0,1) data needs, known before any data is read."""
+    radius = math.sqrt(k) * (1.5 if bound == "norm" else 5) / rtol
+    return next((n for n in PLANE_COUNTS if basis(n).radius >= radius), PLANE_COUNTS[-1])

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +15,13 @@ from hpcmix.products.scan import RowStats
 BLOCK = 256
 """Residue planes hold whole blocks of this many rows."""
 
+_TILE_OVERHEAD = 384  # starting and storing a tile takes as long as this much more depth
 _ONE_MODULUS = 16.0  # about what one more modulus multiplies the scaled norms by
 _CUTS = (_ONE_MODULUS**4, _ONE_MODULUS**2, _ONE_MODULUS)
+
+
+def int8_operations(entries: float, k: int, planes: int) -> float:
+    return 2 * planes * entries * (k + _TILE_OVERHEAD)
 
 
 class Shape(NamedTuple):
@@ -34,7 +40,7 @@ class Emulation:
     rows: Mask
     columns: Mask
 
-    @property
+    @cached_property
     def native_share(self) -> float:
         emulated = np.count_nonzero(self.rows) * np.count_nonzero(self.columns)
         return 1 - int(emulated) / (self.rows.size * self.columns.size)
@@ -46,7 +52,7 @@ class Rates:
 
     fp64: float
     int8: float
-    """Operations a second."""
+    """Operations a second; those in INT8 as `int8_operations` counts them."""
     memory: float
     """Bytes a second."""
     latency: float
@@ -56,13 +62,19 @@ class Rates:
         m, n, k, symmetric = shape
         return max((1 if symmetric else 2) * m * n * k / self.fp64, 8 * (m + n) * k / self.memory)
 
+    def scan_seconds(self, shape: Shape) -> float:
+        """The scans' second pass is partly served by the cache."""
+        rows = shape.m if shape.symmetric else shape.m + shape.n
+        return self.latency + 12 * rows * shape.k / self.memory
+
     def emulated_seconds(self, shape: Shape, planes: int, native_share: float = 0.0) -> float:
+        """What is left to do after the scans."""
         m, n, k, symmetric = shape
         m, n = BLOCK * ceil_div(m, BLOCK), BLOCK * ceil_div(n, BLOCK)
         rows, entries = (m, m * (m + BLOCK) / 2) if symmetric else (m + n, m * n)
-        # Inputs are read three times as doubles; every plane is written once and read once.
-        traffic = rows * k * (24 + planes) + entries * 2 * planes + m * n * 8
-        seconds = self.latency + 2 * planes * entries * k / self.int8 + traffic / self.memory
+        traffic = (8 + planes) * rows * k + planes * entries + 8 * m * n
+        multiplying = int8_operations(entries, k, planes) / self.int8
+        seconds = multiplying + traffic / self.memory
         if native_share:
             seconds += native_share * 2 * m * n * k / self.fp64 + 8 * (m + n) * k / self.memory
         return seconds

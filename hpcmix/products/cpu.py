@@ -1,13 +1,12 @@
 """The NumPy back end: the same bits as the GPU, for laptops and CI."""
 
-from collections.abc import Callable
 from types import ModuleType
 from typing import Any, Literal
 
 import numpy as np
 import numpy.typing as npt
 
-from hpcmix.core.arrays import Floats, runs
+from hpcmix.core.arrays import Array, Floats, runs
 from hpcmix.products import scan
 from hpcmix.products.moduli import DIGIT_BITS, MODULI, basis
 
@@ -68,9 +67,6 @@ class CpuBackend:
     def scan(self, rows: Floats) -> Floats:
         return np.concatenate([_scan(rows[chunk]) for chunk in _chunks(rows)], axis=1)
 
-    def fetch(self, array: Floats) -> Callable[[], Floats]:
-        return lambda: array
-
     @np.errstate(all="ignore")
     def split(self, rows: Floats, scales: Floats, planes: int) -> npt.NDArray[np.int8]:
         residues = np.empty((planes, *rows.shape), np.int8)
@@ -84,11 +80,11 @@ class CpuBackend:
         return residues
 
     def multiply(
-        self, left: npt.NDArray[np.int8], right: npt.NDArray[np.int8]
-    ) -> npt.NDArray[np.uint8]:
-        planes, m, k = left.shape
-        residues = np.empty((planes, m, right.shape[1]), np.uint8)
-        for plane, p in enumerate(MODULI[:planes]):
+        self, left: Array, right: Array, planes: slice = slice(None), out: Array | None = None
+    ) -> Array:
+        count, m, k = left.shape
+        residues = np.empty((count, m, right.shape[1]), np.uint8) if out is None else out
+        for plane, p in list(enumerate(MODULI[:count]))[planes]:
             total = np.zeros(residues.shape[1:])
             for depth in runs(k, _FP32_DEPTH):
                 a = left[plane, :, depth].astype(np.float32)
@@ -113,6 +109,3 @@ class CpuBackend:
             # NumPy calls syrk, and mirrors, for a contiguous array and its own transpose.
             left = right = left if left.flags.forc else np.ascontiguousarray(left)
         np.matmul(left, right.T, out=out)
-
-    def synchronize(self) -> None:
-        pass

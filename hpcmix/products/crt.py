@@ -1,5 +1,7 @@
 """Carrying out an emulation: in blocks that fit the workspace, with FP64 for what it leaves out."""
 
+from contextlib import suppress
+
 import numpy as np
 
 from hpcmix.core.arrays import Array, ceil_div, runs
@@ -8,12 +10,18 @@ from hpcmix.products.backend import Backend
 from hpcmix.products.choice import BLOCK, Emulation, Shape
 from hpcmix.products.operand import Operand
 
+_WAGERED_WORK = 8 * 10**11  # INT8 operations: about half a millisecond on Hopper
+
+
+def _shape(left: Operand, right: Operand) -> Shape:
+    return Shape(len(left), len(right), left.rows.shape[1], left is right)
+
 
 def _padded(count: int) -> int:
     return BLOCK * ceil_div(count, BLOCK)
 
 
-def plane_bytes(shape: Shape, planes: int, size: int) -> int:
+def _plane_bytes(shape: Shape, planes: int, size: int) -> int:
     """The memory for residues when at most `size` rows of each operand are in work at once."""
     m, n = _padded(min(size, shape.m)), _padded(min(size, shape.n))
     return planes * ((m + n) * _padded(shape.k) + m * n)
@@ -23,7 +31,7 @@ def _block_rows(shape: Shape, planes: int, workspace: int) -> int:
     """The size of the fewest equal blocks that fit the workspace, or else of the smallest."""
     longest = max(shape.m, shape.n)
     sizes = (_padded(ceil_div(longest, parts)) for parts in range(1, ceil_div(longest, BLOCK)))
-    return next((size for size in sizes if plane_bytes(shape, planes, size) <= workspace), BLOCK)
+    return next((size for size in sizes if _plane_bytes(shape, planes, size) <= workspace), BLOCK)
 
 
 def _emulate_blocks(
@@ -42,7 +50,35 @@ def _emulate_blocks(
         del b
 
 
-def _patch_natively(
+class HeadStart:
+    """An emulation begun on a guess at its moduli, to keep a GPU busy while the host certifies."""
+
+    def __init__(self, backend: Backend, left: Operand, right: Operand, planes: int) -> None:
+        self.planes, self._backend = planes, backend
+        self._b = right.split(planes)
+        self._a = self._b if left is right else left.split(planes)
+        plane_work = (1 if left is right else 2) * len(left) * right.rows.size
+        self._begun = _WAGERED_WORK // plane_work
+        self._residues = backend.multiply(self._a.residues, self._b.residues, slice(self._begun))
+
+    def finish(self, out: Array) -> None:
+        a, b = self._a, self._b
+        self._backend.multiply(a.residues, b.residues, slice(self._begun, None), self._residues)
+        self._backend.combine(self._residues, a.scales, b.scales, out, symmetric=a is b)
+
+
+def head_start(
+    backend: Backend, left: Operand, right: Operand, planes: int, workspace: int | None
+) -> HeadStart | None:
+    """None if the product would have to be done in blocks."""
+    shape = _shape(left, right)
+    if _plane_bytes(shape, planes, max(shape.m, shape.n)) <= (workspace or backend.workspace):
+        with suppress(MemoryError):
+            return HeadStart(backend, left, right, planes)
+    return None
+
+
+def patch_natively(
     backend: Backend, left: Array, right: Array, emulation: Emulation, out: Array
 ) -> None:
     """Overwrite the rows and columns that were not certified, each set by one native product."""
@@ -70,26 +106,24 @@ def emulate(
     backend: Backend,
     left: Operand,
     right: Operand,
-    emulation: Emulation,
+    planes: int,
     workspace: int | None,
     out: Array,
 ) -> None:
     """Write left @ right.T into `out`, which has contiguous rows and overlaps neither."""
-    shape = Shape(len(left), len(right), left.rows.shape[1], left is right)
-    least = plane_bytes(shape, emulation.planes, BLOCK)
+    shape = _shape(left, right)
+    least = _plane_bytes(shape, planes, BLOCK)
     if workspace and workspace < least:
         raise InputError(
-            f"workspace = {workspace} bytes is too small: {emulation.planes} moduli at "
+            f"workspace = {workspace} bytes is too small: {planes} moduli at "
             f"k = {shape.k} take at least {least}"
         )
-    size = _block_rows(shape, emulation.planes, workspace or backend.workspace)
+    size = _block_rows(shape, planes, workspace or backend.workspace)
     while True:
         try:
-            _emulate_blocks(backend, left, right, emulation.planes, size, out)
-            break
+            _emulate_blocks(backend, left, right, planes, size, out)
+            return
         except MemoryError as error:
             if size == BLOCK:
                 raise DeviceError(f"too little free memory to emulate: {error}") from error
             size = _padded(size // 2)
-    if emulation.native_share:
-        _patch_natively(backend, left.rows, right.rows, emulation, out)

@@ -1,7 +1,6 @@
 """`hpcmix.matmul`: checks its arguments, finds the device, and records what ran."""
 
 import math
-import time
 from contextlib import nullcontext
 from typing import Any
 
@@ -11,7 +10,7 @@ from hpcmix.core.arrays import Array, namespace, on_gpu, to_host
 from hpcmix.core.devices import require_cupy
 from hpcmix.core.errors import AccuracyError, InputError
 from hpcmix.core.plan import Bound, Method, Plan, current_plan
-from hpcmix.core.record import Call, open_logs
+from hpcmix.core.record import Call, open_logs, stopwatch
 from hpcmix.products.backend import Backend
 from hpcmix.products.bounds import native_bound
 from hpcmix.products.cpu import CpuBackend
@@ -133,9 +132,7 @@ def matmul(
 
     with a.device if home else nullcontext():
         backend = _backend(gpu)
-        if logs:
-            backend.synchronize()
-        start = time.perf_counter()
+        stop = stopwatch(backend.xp) if logs else None
         a, b, firm = _moved(a, gpu), _moved(b, gpu), rtol is not None
         if dtype == np.float64 and a.ndim == b.ndim == 2 and a.size and b.size:
             target = out if gpu == home else None
@@ -146,14 +143,13 @@ def matmul(
         if out is not None and result is not out:
             namespace(out).copyto(out, result)
             result = out
-        if logs:
-            backend.synchronize()
+        if stop:
             call = Call(
                 name=name,
                 device=backend.name,
                 method="crt" if outcome.planes else "native",
                 flops=2.0 * math.prod(shape) * a.shape[-1],
-                seconds=time.perf_counter() - start,
+                elapsed=stop(),
                 **vars(outcome),
             )
             for log in logs:

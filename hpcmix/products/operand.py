@@ -3,10 +3,10 @@
 from functools import cached_property
 from typing import NamedTuple
 
-from hpcmix.core.arrays import Array
+from hpcmix.core.arrays import Array, fetch
 from hpcmix.products.backend import Backend
 from hpcmix.products.bounds import scales
-from hpcmix.products.scan import NORM, RowStats, row_stats
+from hpcmix.products.scan import NORM, RowStats
 
 
 class Split(NamedTuple):
@@ -21,24 +21,15 @@ class Operand:
         self.rows = rows
         self._backend = backend
         self._scan = backend.scan(rows)
-        self._fetch = backend.fetch(self._scan)
-        self._ahead: tuple[int, Split] | None = None
+        self._fetch = fetch(self._scan)
 
     def __len__(self) -> int:
         return len(self.rows)
 
     @cached_property
     def stats(self) -> RowStats:
-        return row_stats(self._fetch(), self.rows.shape[1])
+        return RowStats(self._fetch(), self.rows.shape[1])
 
-    def split_ahead(self, planes: int) -> None:
-        """Queue the split of every row, for the next call of `split` to take if it can."""
-        self._ahead = planes, self.split(planes, slice(0, len(self)))
-
-    def split(self, planes: int, part: slice) -> Split:
-        ahead, self._ahead = self._ahead, None
-        if ahead and ahead[0] == planes and part == slice(0, len(self)):
-            return ahead[1]
-        del ahead
+    def split(self, planes: int, part: slice = slice(None)) -> Split:
         scale = scales(self._scan[NORM, part], planes, self.rows.shape[1])
         return Split(self._backend.split(self.rows[part], scale, planes), scale)

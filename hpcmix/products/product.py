@@ -1,6 +1,5 @@
 """One FP64 product on one device: decide how to compute it, then do so."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 
 from hpcmix.core.arrays import Array, address
@@ -8,15 +7,13 @@ from hpcmix.core.errors import AccuracyError
 from hpcmix.core.plan import Plan
 from hpcmix.products import crt
 from hpcmix.products.backend import Backend
-from hpcmix.products.bounds import moduli_hoped, native_bound, native_level
+from hpcmix.products.bounds import moduli_expected, native_bound, native_level
 from hpcmix.products.choice import Emulation, Shape, emulations, fastest
 from hpcmix.products.operand import Operand
 from hpcmix.products.selftest import check_kernels
 
 # Below this, emulation's launches alone outlast a native product on any GPU.
 _LEAST_WORK = 512**3
-# Moduli that ordinary data needs beyond `moduli_hoped`. More suggests a few hard rows.
-_ORDINARY_EXCESS = 2
 
 # The moduli that the last product of each kind took. A guess changes timing, never a result.
 _last_planes: dict[tuple[int, str, int], int] = {}
@@ -40,29 +37,18 @@ def _is_symmetric(backend: Backend, a: Array) -> bool:
     return bool(backend.xp.array_equal(a[0], a[:, 0]) and backend.xp.array_equal(a, a.T))
 
 
-def _why_not_try(backend: Backend, shape: Shape, plan: Plan, rtol: float) -> str | None:
+def _why_not_try(backend: Backend, shape: Shape, plan: Plan, expected: int) -> str | None:
     """A reason to go native that is known before the data is read."""
     if plan.method != "auto":
         return "asked for" if plan.method == "native" else None
     if shape.m * shape.n * shape.k < _LEAST_WORK:
         return "too small to gain from emulation"
-    rates = backend.rates
-    if not rates or rates.emulated_seconds(shape, moduli_hoped(rtol)) > rates.native_seconds(shape):
-        return "native is faster for this shape on this device"
+    if not (rates := backend.rates):
+        return "native is faster on this device"
+    hoped = rates.scan_seconds(shape) + rates.emulated_seconds(shape, expected)
+    if hoped > rates.native_seconds(shape):
+        return "native is faster for this shape"
     return None
-
-
-def _operands(
-    backend: Backend, left: Array, right: Array, shape: Shape, plan: Plan, guess: int | None
-) -> tuple[Operand, Operand]:
-    """Queue the scans, and then splits for `guess` moduli to run while the host certifies."""
-    operands = [Operand(backend, rows) for rows in ((left,) if left is right else (left, right))]
-    workspace = plan.workspace or backend.workspace
-    if guess and crt.plane_bytes(shape, guess, max(shape.m, shape.n)) <= workspace:
-        with suppress(MemoryError):
-            for operand in operands:
-                operand.split_ahead(guess)
-    return operands[0], operands[-1]
 
 
 def _refusal(rtol: float, k: int, cause: str) -> AccuracyError:
@@ -86,6 +72,7 @@ def product(backend: Backend, a: Array, b: Array, out: Array, plan: Plan, firm: 
     if not firm:
         rtol = max(rtol, native_level(k))
     shape = Shape(len(left), len(right), k, left is right)
+    expected = moduli_expected(k, plan.bound, rtol)
 
     def native(reason: str) -> Outcome:
         backend.native(left, right, out)
@@ -93,14 +80,16 @@ def product(backend: Backend, a: Array, b: Array, out: Array, plan: Plan, firm: 
 
     if beyond_native and plan.method == "native":
         raise _refusal(rtol, k, 'method = "native" cannot do better')
-    if not beyond_native and (reason := _why_not_try(backend, shape, plan, rtol)):
+    if not beyond_native and (reason := _why_not_try(backend, shape, plan, expected)):
         return native(reason)
     if left is not right and _same_view(a, b) and _is_symmetric(backend, a):
         right, shape = left, shape._replace(symmetric=True)
 
-    kind = (k.bit_length(), plan.bound, moduli_hoped(rtol))
-    guess = _last_planes.pop(kind, None) if backend.name == "gpu" else None
-    rows, columns = _operands(backend, left, right, shape, plan, guess)
+    rows = Operand(backend, left)
+    columns = rows if left is right else Operand(backend, right)
+    kind, begun = (k.bit_length(), plan.bound, expected), None
+    if backend.name == "gpu" and (guess := _last_planes.pop(kind, None)):
+        begun = crt.head_start(backend, rows, columns, guess, plan.workspace)
     options = emulations(rows.stats, columns.stats, plan.bound, rtol)
     emulation: Emulation | None
     if beyond_native:
@@ -110,15 +99,19 @@ def product(backend: Backend, a: Array, b: Array, out: Array, plan: Plan, firm: 
     elif plan.method == "crt" or not backend.rates:
         emulation, reason = next(options, None), "asked for"
     else:
-        good_enough = moduli_hoped(rtol) + _ORDINARY_EXCESS
-        emulation, reason = fastest(options, shape, backend.rates, good_enough), "faster"
+        emulation, reason = fastest(options, shape, backend.rates, expected), "faster"
     if emulation is None:
         return native("too little of this data can be certified for emulation to pay")
 
     if backend.name == "gpu":
         check_kernels(backend, left, right, emulation.planes)
         _last_planes[kind] = emulation.planes
-    crt.emulate(backend, rows, columns, emulation, plan.workspace, out)
-    share = emulation.native_share
+    if begun and begun.planes == emulation.planes:
+        begun.finish(out)
+    else:
+        del begun  # frees its memory
+        crt.emulate(backend, rows, columns, emulation.planes, plan.workspace, out)
+    if share := emulation.native_share:
+        crt.patch_natively(backend, left, right, emulation, out)
     bound = max(emulation.bound, native_bound(k)) if share else emulation.bound
     return Outcome(bound, reason, emulation.planes, share, shape.symmetric)

@@ -17,7 +17,6 @@ keeps overflow and underflow out of emulation. Scans clamp e to that range befor
 """
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -39,44 +38,43 @@ def scan_bits(k: int) -> int:
     return (53 - k.bit_length()) // 2
 
 
-@dataclass(frozen=True)
 class RowStats:
-    """Proved facts about each row of A, or each column of B."""
+    """Proved facts about each row of A, or each column of B, from a scan of rows of length k.
 
-    length: int
-    usable: Mask
-    """Finite, and within the range that emulation takes."""
-    zero: Mask
-    grain: Floats
-    """Every entry is a whole multiple of a power of two that is at least this."""
-    norm_above: Floats
-    norm_below: Floats
-    """Bounds on the 2-norm."""
-    sum_above: Floats
-    """A bound on the 1-norm."""
-    knee: Floats
-    fill: Floats
-    """A lower bound on the mean of min(|x| / knee, 1)."""
+    Zero and unusable rows get harmless stand-ins. The GPU waits while these are worked out, so
+    those that only one bound needs are left until it asks.
+    """
 
+    def __init__(self, scan: Floats, k: int) -> None:
+        exponent, grain, norm, total, self._weight, self._clipped = scan
+        self.length, self._kept = k, scan_bits(k)
+        self.usable: Mask = np.ones(len(norm), bool)
+        """Finite, and within the range that emulation takes."""
+        self.zero: Mask = ~self.usable
+        if exponent.min() < LOWEST or exponent.max() > HIGHEST:
+            ordinary = (exponent >= LOWEST) & (exponent <= HIGHEST)
+            self.zero = (exponent == 0) & (grain == np.inf)
+            self.usable = ordinary | self.zero
+            exponent = np.where(ordinary, exponent, 1023)
+            grain, total = np.where(ordinary, grain, np.inf), np.where(ordinary, total, 0.0)
+        self._quantum = (exponent.astype(np.int64) - (self._kept - 1) << 52).view(np.float64)
+        self.grain: Floats = grain
+        """Every entry is a whole multiple of a power of two that is at least this."""
+        self.norm_above: Floats = norm
+        self.sum_above: Floats = total * self._quantum
+        """Bounds on the 2-norm and the 1-norm."""
 
-def row_stats(scan: Floats, k: int) -> RowStats:
-    """Read a scan of rows of length k. Zero and unusable rows get harmless stand-in norms."""
-    exponent, grain, norm, total, weight, clipped = scan
-    kept = scan_bits(k)
-    full = 2.0**kept
-    in_range = (exponent >= LOWEST) & (exponent <= HIGHEST)
-    zero = (exponent == 0) & (grain == np.inf)
-    quantum = np.where(in_range, exponent - (kept - 1), 1.0).astype(np.int64) << 52
-    unit = quantum.view(np.float64)
-    return RowStats(
-        length=k,
-        usable=in_range | zero,
-        zero=zero,
-        grain=np.where(in_range, grain, np.inf),
-        norm_above=norm,
-        # Rounding up added less than 1 to each entry, and the largest is at least full/2.
-        norm_below=np.maximum(norm - math.sqrt(k) * unit, full / 2 * unit),
-        sum_above=np.where(in_range, total, 0.0) * unit,
-        knee=1 / weight,
-        fill=clipped * (1 / (full * k)),
-    )
+    def norm_below(self) -> Floats:
+        # Rounding up added less than a quantum to each entry. The largest is 2^(b-1) or more.
+        rounded_down = self.norm_above - math.sqrt(self.length) * self._quantum
+        below: Floats = np.maximum(rounded_down, 2.0 ** (self._kept - 1) * self._quantum)
+        return below
+
+    def knee(self) -> Floats:
+        knee: Floats = 1 / self._weight
+        return knee
+
+    def fill(self) -> Floats:
+        """A lower bound on the mean of min(|x| / knee, 1)."""
+        fill: Floats = self._clipped * (2.0**-self._kept / self.length)
+        return fill

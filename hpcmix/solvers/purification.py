@@ -82,9 +82,11 @@ class Purification:
         turned, target, before = self.upcoming()
         if turned:
             iterate.add_to_diagonal(-1)  # the sign is lost in squaring
+        # trace(Y²) is ‖Y‖², so the next step can be planned while this one's product still runs.
+        trace = iterate.dot_later(iterate)
         with hpcmix.record() as log:
             square = iterate.times_transpose(iterate, "purify")
-        after, bound = square.trace(), square.shard.max(np.array([call.bound for call in log]))
+        after, bound = trace(), square.shard.max(np.array([call.bound for call in log]))
         step = Step(turned, target, before, after, bound * after)
         self.state.update(iterate=square, trace=after, steps=[*self.state["steps"], step])
 
@@ -116,11 +118,14 @@ class Purification:
         A residual r < 1/4 leaves no eigenvalue of Y where y(1 - y) > r. That interval is carried
         back through the steps before it, shrinking at each by the product's error (Weyl).
         """
-        low, high = math.inf, -math.inf
-        for step in reversed(self.steps):
+        low, high, steps = math.inf, -math.inf, self.steps
+        # Each trace was taken before the product that it belongs to.
+        for step, trace_error in zip(
+            steps[::-1], [s.noise for s in steps[-2::-1]] + [0.0], strict=True
+        ):
             low, high = low + step.noise, high - step.noise
             low, high = (math.sqrt(low), math.sqrt(high)) if low < high else (math.inf, -math.inf)
-            residual = step.residual + step.noise
+            residual = step.residual + trace_error
             if residual < 0.2 and abs(step.before - step.target) < 0.5:
                 edge = 0.5 - math.sqrt(0.25 - residual)
                 low, high = min(low, edge), max(high, 1 - edge)

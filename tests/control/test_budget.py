@@ -36,7 +36,7 @@ def test_rounds_grow_until_they_hide_the_round_trip():
         return steps
 
     assert settled(1.0, 0.0025) == 1
-    assert settled(0.003, 0.0025) == 17
+    assert settled(0.003, 0.004) == 27
 
 
 def test_a_miss_tightens_once_in_proportion_then_to_fp64_then_gives_up():

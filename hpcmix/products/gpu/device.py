@@ -7,16 +7,16 @@ from typing import Literal
 
 import numpy as np
 
-from hpcmix.core.arrays import Array, Floats
+from hpcmix.core.arrays import Array
 from hpcmix.core.devices import require_cupy
 from hpcmix.core.errors import DeviceError
-from hpcmix.products.choice import Rates
+from hpcmix.products.choice import Rates, int8_operations
 from hpcmix.products.gpu.launch import CupyLauncher
 from hpcmix.products.gpu.stages import Stages
 
 _OLDEST = 80  # Triton's INT8 tensor-core products need Ampere or later
-_LATENCY = 300e-6  # launches, the wait for the scans and the certificate, on an H100's host
-_PROBE_SIZE, _PROBE_PLANES = 2048, 8
+_LATENCY = 150e-6  # roughly the host's work that no kernel hides
+_PROBE_SIZE, _PROBE_PLANES = 2048, 14
 
 
 class GpuBackend(Stages):
@@ -28,18 +28,6 @@ class GpuBackend(Stages):
 
     def synchronize(self) -> None:
         self.xp.cuda.get_current_stream().synchronize()
-
-    def fetch(self, array: Array) -> Callable[[], Floats]:
-        import cupyx
-
-        host: Floats = array.get(out=cupyx.empty_pinned(array.shape), blocking=False)
-        copied = self.xp.cuda.get_current_stream().record()
-
-        def wait() -> Floats:
-            copied.synchronize()
-            return host
-
-        return wait
 
     def scan(self, rows: Array) -> Array:
         if self._launch.capability < _OLDEST:
@@ -82,9 +70,8 @@ class GpuBackend(Stages):
         fp64 = self._best_seconds(lambda: self.native(a, a.T, out))
         int8 = self._best_seconds(lambda: self.multiply(planes, other))
         copy = self._best_seconds(lambda: xp.copyto(large[0], large[1]))
-        return Rates(
-            2 * n**3 / fp64, 2 * _PROBE_PLANES * n**3 / int8, large.nbytes / copy, _LATENCY
-        )
+        operations = int8_operations(n * n, n, _PROBE_PLANES)
+        return Rates(2 * n**3 / fp64, operations / int8, large.nbytes / copy, _LATENCY)
 
 
 _backend_of = cache(GpuBackend)

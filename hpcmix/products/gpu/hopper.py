@@ -10,7 +10,15 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia import hopper
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 
-from hpcmix.products.gpu.portable import BLOCK, DEPTH, TILE_ROWS, locate, operand_line, reduce
+from hpcmix.products.gpu.portable import (
+    BLOCK,
+    DEPTH,
+    TILE_ROWS,
+    locate,
+    operand_line,
+    reduce,
+    reduction,
+)
 
 STAGES = gl.constexpr(4)
 
@@ -47,7 +55,8 @@ def _multiply(out, staging, reductions, ring, queue, left_blocks, start, stop):
     used = 0
     for work in range(gl.program_id(0), work_count, gl.num_programs(0)):
         plane, top, first = locate(work, tiles, tile_count)
-        sums = hopper.warpgroup_mma_init(gl.zeros((TILE_ROWS, BLOCK), gl.int32, registers))
+        modulus, bias, inverse = reduction(reductions, plane)
+        sums = hopper.warpgroup_mma_init(gl.zeros((TILE_ROWS, BLOCK), gl.int32, registers) + bias)
         for step in range(start, stop):
             stage = used % STAGES
             mbarrier.wait(filled.index(stage), (used // STAGES) & 1)
@@ -59,7 +68,7 @@ def _multiply(out, staging, reductions, ring, queue, left_blocks, start, stop):
             used += 1
         finished = hopper.warpgroup_mma_wait(0, deps=(sums,))
         mbarrier.arrive(drained.index((used + STAGES - 1) % STAGES))
-        residues = reduce(finished, reductions, plane)
+        residues = reduce(finished, modulus, inverse)
         tma.store_wait(0)
         staging.store(residues)
         hopper.fence_async_shared()

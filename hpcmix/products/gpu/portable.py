@@ -29,12 +29,18 @@ def operand_line(plane, row, blocks, steps):
 
 
 @triton.jit
-def reduce(sums, reductions, plane):
-    """sums mod p, as unsigned bytes. `layout.reduction_table` says why this is exact."""
+def reduction(reductions, plane):
+    """A row of `layout.reduction_table`: p, the value that sums start from, and ⌈2^39 / p⌉."""
     entry = reductions + 3 * plane
-    positive = sums.to(tl.uint32, bitcast=True) + tl.load(entry + 1)
-    quotient = (positive.to(tl.uint64) * tl.load(entry + 2)) >> (32 + QUOTIENT_SHIFT)
-    return (positive - quotient.to(tl.uint32) * tl.load(entry)).to(tl.uint8)
+    return tl.load(entry), tl.load(entry + 1).to(tl.int32, bitcast=True), tl.load(entry + 2)
+
+
+@triton.jit
+def reduce(sums, modulus, inverse):
+    """Positive sums mod p, as unsigned bytes."""
+    positive = sums.to(tl.uint32, bitcast=True)
+    quotient = (positive.to(tl.uint64) * inverse) >> (32 + QUOTIENT_SHIFT)
+    return (positive - quotient.to(tl.uint32) * modulus).to(tl.uint8)
 
 
 @triton.jit
@@ -46,7 +52,8 @@ def multiply_planes(
     row, column, depth = tl.arange(0, TILE_ROWS), tl.arange(0, BLOCK), tl.arange(0, HALF)
     left += operand_line(plane, top, left_blocks, steps).to(tl.int64) * DEPTH
     right += operand_line(plane, first, right_blocks, steps).to(tl.int64) * DEPTH
-    sums = tl.zeros((TILE_ROWS, BLOCK), tl.int32)
+    modulus, bias, inverse = reduction(reductions, plane)
+    sums = tl.zeros((TILE_ROWS, BLOCK), tl.int32) + bias
     for half in range(2 * start, 2 * stop):
         offset = tl.cast(half // 2, tl.int64) * (BLOCK * DEPTH) + half % 2 * HALF
         a = tl.load(left + offset + row[:, None] * DEPTH + depth[None, :])
@@ -54,4 +61,4 @@ def multiply_planes(
         sums = tl.dot(a, b, sums, out_dtype=tl.int32)
     line = (plane * left_blocks * BLOCK + top + row).to(tl.int64)
     out += (line[:, None] * right_blocks + first // BLOCK) * BLOCK + column[None, :]
-    tl.store(out, reduce(sums, reductions, plane))
+    tl.store(out, reduce(sums, modulus, inverse))

@@ -9,9 +9,9 @@ import numpy as np
 from hpcmix.core.arrays import Array, by_columns, ceil_div, runs
 from hpcmix.products import scan
 from hpcmix.products.choice import BLOCK
-from hpcmix.products.gpu import combine, convert, layout, portable
+from hpcmix.products.gpu import combine, convert, hopper, layout, portable
 from hpcmix.products.gpu.launch import Launcher
-from hpcmix.products.moduli import basis
+from hpcmix.products.moduli import MODULI, basis
 
 HOPPER = 90
 
@@ -85,30 +85,41 @@ class Stages:
         )
         return out
 
-    def _multiply_steps(self, left: Array, right: Array, part: slice) -> Array:
-        (planes, left_blocks, steps), right_blocks = left.shape[:3], right.shape[1]
-        out = self.xp.empty((planes, left_blocks * BLOCK, right_blocks * BLOCK), np.uint8)
-        tiles = self._tiles(left_blocks, right_blocks, left is right)
-        sizes = (len(tiles), left_blocks, right_blocks, steps, part.start, part.stop)
-        arguments = (left, right, out, self._reductions, tiles, *map(np.int32, sizes))
-        work = planes * len(tiles)
+    def _multiply_steps(
+        self, left: Array, right: Array, planes: slice, steps: slice, out: Array
+    ) -> None:
+        _, left_blocks, all_steps = left.shape[:3]
+        count, tiles = (
+            planes.stop - planes.start,
+            self._tiles(left_blocks, right.shape[1], left is right),
+        )
+        arrays = left[planes], right[planes], out[planes], self._reductions[planes], tiles
+        sizes = len(tiles), left_blocks, right.shape[1], all_steps, steps.start, steps.stop
+        arguments, work = (*arrays, *map(np.int32, sizes)), count * len(tiles)
         if self._launch.capability == HOPPER:
-            from hpcmix.products.gpu import hopper
-
             programs = min(work, self._launch.processors)
-            self._launch(hopper.multiply_planes, programs, *arguments, np.int32(planes), **_HOPPER)
+            self._launch(hopper.multiply_planes, programs, *arguments, np.int32(count), **_HOPPER)
         else:
             self._launch(portable.multiply_planes, work, *arguments, num_warps=8, num_stages=3)
-        return out
 
-    def multiply(self, left: Array, right: Array) -> Array:
+    def multiply(
+        self, left: Array, right: Array, planes: slice = slice(None), out: Array | None = None
+    ) -> Array:
+        if out is None:
+            out = self.xp.empty(
+                (len(left), left.shape[1] * BLOCK, right.shape[1] * BLOCK), np.uint8
+            )
+        if not (chosen := range(len(left))[planes]):
+            return out
+        planes = slice(chosen.start, chosen.stop)
         first, *rest = runs(left.shape[2], layout.MOST_STEPS)
-        total = self._multiply_steps(left, right, first)
-        for part in rest:
-            more = self._multiply_steps(left, right, part)
-            for plane, p in enumerate(basis(len(left)).moduli):
-                total[plane] = (total[plane].astype(np.uint16) + more[plane]) % p
-        return total
+        self._multiply_steps(left, right, planes, first, out)
+        for steps in rest:
+            more = self.xp.empty_like(out)
+            self._multiply_steps(left, right, planes, steps, more)
+            for plane in chosen:
+                out[plane] = (out[plane].astype(np.uint16) + more[plane]) % MODULI[plane]
+        return out
 
     def combine(
         self, residues: Array, left_scales: Array, right_scales: Array, out: Array, symmetric: bool

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 
@@ -55,6 +57,7 @@ def test_auto_emulates_large_products_and_leaves_thin_ones(cp):
         again = hpcmix.matmul(a, b)
         hpcmix.matmul(a[:8], b)
     assert [call.planes for call in log] == [14, 14, 0]
+    assert 1e-4 < pickle.loads(pickle.dumps(log[1])).seconds == log[1].seconds
     assert cp.array_equal(c, again)
     assert (abs(c - a @ b) <= 16 * 2.0**-53 * (abs(a) @ abs(b))).all()
 
