@@ -7,7 +7,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from hpcmix.core.arrays import Array
-from hpcmix.core.devices import require_cupy
+from hpcmix.core.devices import gpu_module, require_cupy
+from hpcmix.core.errors import DeviceError
 
 Mail = dict[int, Any]
 """Arrays by the shard that they go to, or that they came from."""
@@ -45,9 +46,8 @@ class Relay:
 
 
 def _nccl() -> Any:
-    require_cupy()
-    from cupy.cuda import nccl
-
+    if not (nccl := gpu_module("cupy.cuda.nccl")).available:
+        raise DeviceError("CuPy finds no NCCL: install hpcmix with its cuda13 or cuda12 extra")
     return nccl
 
 

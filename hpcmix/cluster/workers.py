@@ -10,7 +10,8 @@ import dask
 from distributed import Client, LocalCluster, Security
 
 from hpcmix.cluster.host import Failed, Host, Status
-from hpcmix.core.errors import ClusterError
+from hpcmix.core.devices import gpu_module
+from hpcmix.core.errors import ClusterError, DeviceError
 
 # Dask's HTTP routes answer without TLS, and to every user of the node.
 _NO_HTTP: dict[str, list[str]] = {
@@ -45,9 +46,8 @@ def _start_cluster(gpus: Sequence[str], cpu_workers: int, security: Security) ->
     }
     if not gpus:
         return LocalCluster(n_workers=cpu_workers, **options)
-    from dask_cuda import LocalCUDACluster
-
-    return LocalCUDACluster(CUDA_VISIBLE_DEVICES=",".join(gpus), device_memory_limit=0, **options)
+    cluster = gpu_module("dask_cuda").LocalCUDACluster
+    return cluster(CUDA_VISIBLE_DEVICES=",".join(gpus), device_memory_limit=0, **options)
 
 
 @contextmanager
@@ -59,6 +59,8 @@ def own_workers(gpus: Sequence[str], cpu_workers: int) -> Iterator[Client]:
             with _not_a_rank():
                 cluster = stack.enter_context(_start_cluster(gpus, cpu_workers, security))
             client = stack.enter_context(Client(cluster, security=security, set_as_default=False))
+        except DeviceError:
+            raise
         except Exception as error:
             raise ClusterError(
                 f"Dask workers did not start: {error.__cause__ or error}. A script that starts "

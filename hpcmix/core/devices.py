@@ -1,8 +1,9 @@
 """Finding GPUs without creating a CUDA context."""
 
 import os
-import sys
 from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
 from types import ModuleType
 
 from hpcmix.core.errors import DeviceError
@@ -16,20 +17,26 @@ class Gpu:
     """Equal for two processes on a host only if they see the same device."""
 
 
-def require_cupy() -> ModuleType:
-    """CuPy, with at least one GPU to drive."""
+def gpu_module(name: str) -> ModuleType:
+    """Import something that needs the cuda13 or cuda12 extra."""
     try:
-        import cupy
+        return import_module(name)
     except ImportError as error:
         raise DeviceError(
-            f"a GPU is needed, but CuPy does not import ({error}): "
+            f"the GPU software does not import ({error}): "
             "install hpcmix with its cuda13 or cuda12 extra"
         ) from error
+
+
+@cache
+def require_cupy() -> ModuleType:
+    """CuPy, with at least one GPU to drive."""
+    cupy = gpu_module("cupy")
     try:
         cupy.cuda.runtime.getDeviceCount()
     except cupy.cuda.runtime.CUDARuntimeError as error:
         raise DeviceError(f"a GPU is needed, but CUDA finds none ({error})") from error
-    return sys.modules["cupy"]
+    return cupy
 
 
 def identity(ordinal: int) -> str:

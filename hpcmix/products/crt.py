@@ -9,6 +9,7 @@ from hpcmix.core.errors import DeviceError, InputError
 from hpcmix.products.backend import Backend
 from hpcmix.products.choice import BLOCK, Emulation, Shape
 from hpcmix.products.operand import Operand
+from hpcmix.products.selftest import check_kernels
 
 _WAGERED_WORK = 8 * 10**11  # INT8 operations: about half a millisecond on Hopper
 
@@ -37,6 +38,7 @@ def _block_rows(shape: Shape, planes: int, workspace: int) -> int:
 def _emulate_blocks(
     backend: Backend, left: Operand, right: Operand, planes: int, size: int, out: Array
 ) -> None:
+    check_kernels(backend, left.rows, right.rows, planes, blocked=size < len(left))
     for columns in runs(len(right), size):
         b = right.split(planes, columns)
         for rows in runs(len(left), size):
@@ -54,6 +56,7 @@ class HeadStart:
     """An emulation begun on a guess at its moduli, to keep a GPU busy while the host certifies."""
 
     def __init__(self, backend: Backend, left: Operand, right: Operand, planes: int) -> None:
+        check_kernels(backend, left.rows, right.rows, planes, blocked=False)
         self.planes, self._backend = planes, backend
         self._b = right.split(planes)
         self._a = self._b if left is right else left.split(planes)

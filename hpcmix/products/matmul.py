@@ -2,12 +2,13 @@
 
 import math
 from contextlib import nullcontext
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from hpcmix.core.arrays import Array, namespace, on_gpu, to_host
-from hpcmix.core.devices import require_cupy
+from hpcmix.core.devices import gpu_module, require_cupy
 from hpcmix.core.errors import AccuracyError, InputError
 from hpcmix.core.plan import Bound, Method, Plan, current_plan
 from hpcmix.core.record import Call, open_logs, stopwatch
@@ -19,12 +20,15 @@ from hpcmix.products.product import Outcome, product
 _CPU = CpuBackend()
 
 
-def _backend(gpu: bool) -> Backend:
-    if not gpu:
-        return _CPU
-    from hpcmix.products.gpu.device import current_backend
+@cache
+def _gpu_backend(ordinal: int) -> Backend:
+    backend: Backend = gpu_module("hpcmix.products.gpu.device").GpuBackend(ordinal)
+    return backend
 
-    return current_backend()
+
+def current_backend(gpu: bool) -> Backend:
+    """The back end of CuPy's current device, or of the CPU."""
+    return _gpu_backend(require_cupy().cuda.runtime.getDevice()) if gpu else _CPU
 
 
 def _operand(label: str, value: Any) -> Array:
@@ -131,7 +135,7 @@ def matmul(
     logs = open_logs()
 
     with a.device if home else nullcontext():
-        backend = _backend(gpu)
+        backend = current_backend(gpu)
         stop = stopwatch(backend.xp) if logs else None
         a, b, firm = _moved(a, gpu), _moved(b, gpu), rtol is not None
         if dtype == np.float64 and a.ndim == b.ndim == 2 and a.size and b.size:

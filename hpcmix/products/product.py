@@ -10,7 +10,6 @@ from hpcmix.products.backend import Backend
 from hpcmix.products.bounds import moduli_expected, native_bound, native_level
 from hpcmix.products.choice import Emulation, Shape, emulations, fastest
 from hpcmix.products.operand import Operand
-from hpcmix.products.selftest import check_kernels
 
 # Below this, emulation's launches alone outlast a native product on any GPU.
 _LEAST_WORK = 512**3
@@ -104,7 +103,6 @@ def product(backend: Backend, a: Array, b: Array, out: Array, plan: Plan, firm: 
         return native("too little of this data can be certified for emulation to pay")
 
     if backend.name == "gpu":
-        check_kernels(backend, left, right, emulation.planes)
         _last_planes[kind] = emulation.planes
     if begun and begun.planes == emulation.planes:
         begun.finish(out)

@@ -43,7 +43,11 @@ def _check(backend: Backend, planes: int, columnwise: tuple[bool, ...]) -> None:
         )
 
 
-def check_kernels(backend: Backend, left: Array, right: Array, planes: int) -> None:
+def check_kernels(backend: Backend, left: Array, right: Array, planes: int, blocked: bool) -> None:
     """Test the kernels that these operands need, once in each process."""
-    operands = [left] if right is left else [left, right]
-    _check(backend, planes, tuple(by_columns(rows) for rows in operands))
+    if type(backend) is CpuBackend:
+        return
+    if left is right:
+        _check(backend, planes, (by_columns(left),))
+    if blocked or left is not right:  # blocks off the diagonal are not symmetric
+        _check(backend, planes, (by_columns(left), by_columns(right)))

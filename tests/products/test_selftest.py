@@ -18,6 +18,6 @@ class Miscompiled(CpuBackend):
 
 def test_a_kernel_that_differs_from_the_cpu_is_refused():
     rows = np.ones((3, 3))
-    check_kernels(Miscompiled(), rows, rows, 9)
+    check_kernels(Miscompiled(), rows, rows, 9, blocked=False)
     with pytest.raises(hpcmix.DeviceError, match="9 moduli fail their self-test"):
-        check_kernels(Miscompiled(), rows, rows.T, 9)
+        check_kernels(Miscompiled(), rows, rows.T, 9, blocked=False)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -72,11 +72,3 @@ class GpuBackend(Stages):
         copy = self._best_seconds(lambda: xp.copyto(large[0], large[1]))
         operations = int8_operations(n * n, n, _PROBE_PLANES)
         return Rates(2 * n**3 / fp64, operations / int8, large.nbytes / copy, _LATENCY)
-
-
-_backend_of = cache(GpuBackend)
-
-
-def current_backend() -> GpuBackend:
-    """The back end of CuPy's current device."""
-    return _backend_of(require_cupy().cuda.runtime.getDevice())

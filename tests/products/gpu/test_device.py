@@ -6,6 +6,7 @@ import pytest
 import hpcmix
 from hpcmix.core.devices import require_cupy
 from hpcmix.products.cpu import CpuBackend
+from hpcmix.products.matmul import current_backend
 from hpcmix.products.moduli import MODULI, PLANE_COUNTS
 from hpcmix.products.selftest import stage_results
 from tests.products.gpu.interpret import assert_same_results, awkward
@@ -20,9 +21,7 @@ def cp():
 
 @pytest.fixture
 def backend():
-    from hpcmix.products.gpu.device import current_backend
-
-    return current_backend()
+    return current_backend(gpu=True)
 
 
 def assert_bits_match(cp, backend, random, planes):
