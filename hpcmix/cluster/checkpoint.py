@@ -10,11 +10,20 @@ from typing import Any
 import h5py
 import numpy as np
 
-from hpcmix.cluster.files import FORMAT_VERSION, check_version, hdf5_draft, publish, sync, writing
+from hpcmix.cluster.files import (
+    FORMAT_VERSION,
+    check_version,
+    hdf5_draft,
+    publish,
+    sync,
+    to_json,
+    writing,
+)
 from hpcmix.cluster.shard import RowMatrix, Shard
 from hpcmix.core.arrays import to_host
 
 _MANIFEST = "manifest.json"
+_PREFIX = "hpcmix-"  # other programs keep folders called checkpoints too
 
 
 @dataclass(frozen=True)
@@ -91,10 +100,10 @@ class Checkpoints:
 
     def __init__(self, out: Path) -> None:
         self.root = out / "checkpoints"
-        self._draft = self.root / "draft"
+        self._draft = self.root / f"{_PREFIX}draft"
 
     def newest_first(self) -> list[Path]:
-        return sorted(self.root.glob("[0-9]" * 8), reverse=True)
+        return sorted(self.root.glob(_PREFIX + "[0-9]" * 8), reverse=True)
 
     def begin(self) -> Path:
         """An empty folder for the shards to write into."""
@@ -105,9 +114,10 @@ class Checkpoints:
 
     def commit(self, manifest: Manifest, previous: Path | None) -> Path:
         """Publish the draft. Keep `previous`, the last one known to be sound, and no other."""
-        content, older = json.loads(json.dumps(asdict(manifest))), self.newest_first()
+        content, older = json.loads(to_json(asdict(manifest))), self.newest_first()
         stored = {"format": FORMAT_VERSION, "sha256": _json_digest(content), "content": content}
-        final = self.root / f"{int(older[0].name) + 1 if older else 1:08d}"
+        number = int(older[0].name.removeprefix(_PREFIX)) + 1 if older else 1
+        final = self.root / f"{_PREFIX}{number:08d}"
         with writing(final):
             (self._draft / _MANIFEST).write_text(json.dumps(stored), encoding="utf-8")
             sync(self._draft / _MANIFEST)

@@ -3,6 +3,7 @@
 step under a plan -> reports -> gather -> rebalance -> next plan
 """
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -97,7 +98,8 @@ def solve(
             outlook = resumed or team.call("begin")[0]
         _step_to_the_end(world, team, ledger, outlook, after_round)
         with ledger.timing("check"):
-            answer: Answer = team.call("finish")[0]
+            answers: list[Answer] = team.call("finish")
+        answer = max(answers, key=lambda one: (math.isnan(one.error), one.error))
         if answer.error <= tolerance:
             return answer
         if (budget := tightened(ledger.budget, tolerance, answer.error)) is None:

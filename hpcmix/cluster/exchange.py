@@ -51,16 +51,15 @@ def _nccl() -> Any:
     return nccl
 
 
-def share_gpus(index: int, one_host: bool) -> None:
-    """NCCL refuses two shards on one GPU unless it takes them for different hosts."""
-    os.environ["NCCL_HOSTID"] = f"hpcmix-shard-{index}"
-    if one_host:
-        os.environ.setdefault("NCCL_NET", "Socket")
-
-
-def stay_on_host() -> None:
-    """Keep NCCL's sockets off the network, when no shard is on another host."""
-    os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
+def configure_nccl(index: int, shared_gpus: bool, loopback: bool) -> None:
+    """NCCL reads these once, so they last as long as the process."""
+    if loopback:
+        os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
+    if shared_gpus:
+        # NCCL refuses two shards on one GPU unless it takes them for different hosts.
+        os.environ["NCCL_HOSTID"] = f"hpcmix-shard-{index}"
+        if loopback:
+            os.environ.setdefault("NCCL_NET", "Socket")
 
 
 def new_nccl_id() -> Any:

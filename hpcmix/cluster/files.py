@@ -1,11 +1,13 @@
 """Writing HDF5 files so that a crash leaves either the old state or the new."""
 
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import h5py
+import numpy as np
 
 from hpcmix.core.errors import StorageError
 
@@ -17,6 +19,11 @@ def check_version(path: Path, version: int) -> None:
         raise StorageError(
             f"{path} has format {version}, but this hpcmix reads up to {FORMAT_VERSION}: upgrade it"
         )
+
+
+def to_json(value: object) -> str:
+    """NumPy's numbers count as Python's."""
+    return json.dumps(value, default=np.generic.item)
 
 
 def sync(path: Path) -> None:

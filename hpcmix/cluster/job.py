@@ -10,13 +10,22 @@ from typing import Annotated, Any, get_args
 
 import numpy as np
 import numpy.typing as npt
-from pydantic import BaseModel, ConfigDict, PlainValidator, ValidationError
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    PlainValidator,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+)
 
 from hpcmix.cluster.shard import RowMatrix, Shard
 from hpcmix.core.errors import InputError
 
 
 def _source(value: Any) -> Any:
+    if isinstance(value, np.ma.MaskedArray):
+        raise ValueError("it is a masked array: fill it first")
     if isinstance(value, np.ndarray):
         return value
     if not isinstance(value, str | os.PathLike):
@@ -51,6 +60,16 @@ class Checked(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
+    @field_validator("*", mode="before")
+    @classmethod
+    def _refuse_truth_as_number(cls, value: Any, info: ValidationInfo) -> Any:
+        if isinstance(value, bool) and cls.model_fields[str(info.field_name)].annotation in (
+            int,
+            float,
+        ):
+            raise ValueError("it must be a number")
+        return value
+
     def __init__(self, /, **values: Any) -> None:
         try:
             super().__init__(**values)
@@ -78,7 +97,7 @@ class Answer:
     values: dict[str, RowMatrix | float]
     """The datasets of result.h5."""
     error: float
-    """Measured by the final check, in the terms of `tolerance`. It may be infinite."""
+    """Measured by the final check, in the terms of `tolerance`. The worst shard's counts."""
     checks: dict[str, float]
     obstacle: str
     """What to tell the user if even FP64 leaves `error` above the tolerance."""

@@ -44,7 +44,9 @@ def _job_class(name: str) -> type[Job]:
     try:
         found = pkgutil.resolve_name(BUILT_IN.get(name, name))
     except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(f"job = {name!r} cannot be imported: {error}") from error
+        raise InputError(
+            f"job = {name!r} cannot be imported ({error}): is it on PYTHONPATH?"
+        ) from error
     if not (isinstance(found, type) and issubclass(found, Job)):
         raise InputError(f"job = {name!r} is not a subclass of hpcmix.Job")
     return found

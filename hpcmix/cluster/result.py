@@ -1,13 +1,22 @@
 """result.h5: the job's values as ordinary datasets, and an account of the run."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import h5py
 
-from hpcmix.cluster.files import FORMAT_VERSION, check_version, hdf5_draft, publish, writing
+from hpcmix.cluster.files import (
+    FORMAT_VERSION,
+    check_version,
+    hdf5_draft,
+    publish,
+    to_json,
+    writing,
+)
 from hpcmix.cluster.shard import RowMatrix
 from hpcmix.core.arrays import to_host
 from hpcmix.core.errors import StorageError
@@ -36,12 +45,19 @@ class Result:
     reused: bool = False
     """Whether the directory held this result already, so that nothing was run."""
 
-    def __getitem__(self, name: str) -> Any:
+    @contextmanager
+    def _open(self) -> Iterator[h5py.File]:
+        if read_result(self.path).identity != self.identity:
+            raise StorageError(f"{self.path} has been replaced by another job's result")
         with h5py.File(self.path) as file:
+            yield file
+
+    def __getitem__(self, name: str) -> Any:
+        with self._open() as file:
             return file[name][()]
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        with h5py.File(self.path) as file:
+        with self._open() as file:
             return {name: item.shape for name, item in file.items() if name != _ACCOUNT}
 
 
@@ -59,13 +75,15 @@ def write_values(draft: Path, values: dict[str, RowMatrix | float], first: bool)
 def commit_result(draft: Path, result: Result) -> None:
     account = {key: value for key, value in vars(result).items() if key not in ("path", "reused")}
     with hdf5_draft(draft, "r+") as file:
-        file[_ACCOUNT] = json.dumps(account)
+        file[_ACCOUNT] = to_json(account)
         file[_ACCOUNT].attrs["format"] = FORMAT_VERSION
     with writing(result.path):
         publish(draft, result.path)
 
 
 def read_result(path: Path) -> Result:
+    if not path.exists():
+        raise StorageError(f"{path} is gone")
     try:
         with h5py.File(path) as file:
             check_version(path, file[_ACCOUNT].attrs["format"])

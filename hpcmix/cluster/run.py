@@ -46,8 +46,8 @@ class _Keeper:
                 _log.warning("checkpoint %s is damaged, and is passed over", folder)
         if found:
             raise StorageError(
-                f"every checkpoint in {self._directory.checkpoints.root} is damaged: "
-                "remove that folder to start afresh"
+                f"every checkpoint is damaged: to start afresh, remove "
+                f"{' and '.join(str(folder) for folder, _ in found)}"
             )
         return None
 
@@ -110,8 +110,7 @@ def _run(
 
     def after_round(state: Progress) -> None:
         keeper.save_if_due(ledger, settings.checkpoint_seconds)
-        if progress and world.rank == 0:
-            progress(state)
+        world.on_all(lambda: progress(state) if progress and world.rank == 0 else None)
 
     answer = solve(world, team, settings.tolerance, ledger, outlook, after_round)
     return keeper.write(answer, ledger, device, resumed_at)
@@ -143,5 +142,5 @@ def run(
     world = World.launched() if client is None else World()
     with world.aborting(), ExitStack() as stack:
         order = world.on_all(lambda: read_order(job, overrides))
-        path = world.on_root(Path(out or Path("results", order.label)).expanduser().absolute)
+        path = world.on_root(Path(os.path.expanduser(out or f"results/{order.label}")).absolute)
         return _run(world, order, Directory(path), workers, client, progress, stack)

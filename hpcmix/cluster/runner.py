@@ -43,13 +43,9 @@ class Runner:
         gpus = devices.visible_gpus() if look_for_gpu else ()
         return Place(socket.gethostname(), gpus[0].identity if gpus else None)
 
-    def prepare_nccl(self, places: list[Place]) -> Any:
+    def prepare_nccl(self, shared_gpus: bool, loopback: bool) -> Any:
         """Set NCCL's environment. The first shard returns the id that all of them join by."""
-        one_host = len({place.host for place in places}) == 1
-        if one_host:
-            exchange.stay_on_host()
-        if len(set(places)) < len(places):
-            exchange.share_gpus(self._index, one_host)
+        exchange.configure_nccl(self._index, shared_gpus, loopback)
         return exchange.new_nccl_id() if self._index == 0 else None
 
     def connect(self, count: int, gpu: bool, nccl_id: Any) -> None:

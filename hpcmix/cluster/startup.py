@@ -34,13 +34,17 @@ def _form(world: World, layout: Layout, client: Any, stack: ExitStack) -> Team:
     return Crew(world, actors, indices)
 
 
-def _connect(team: Team, device: Device) -> str:
+def _connect(team: Team, device: Device, own_workers: bool) -> str:
     places = team.call("locate", device != "cpu")
     bare = [index for index, place in enumerate(places) if not place.gpu]
     # Dask-CUDA only logs it when a worker gets no GPU.
     if device == "gpu" and bare:
         raise DeviceError(f"shard {bare[0]} on {places[bare[0]].host} cannot use its GPU")
-    nccl_id = team.call("prepare_nccl", places)[0] if team.size > 1 and not bare else None
+    nccl_id = None
+    if team.size > 1 and not bare:
+        # A user's workers may be joined by others on other hosts, in a later run.
+        loopback = own_workers and len({place.host for place in places}) == 1
+        nccl_id = team.call("prepare_nccl", len(set(places)) < team.size, loopback)[0]
     team.call("connect", team.size, not bare, nccl_id)
     return "cpu" if bare else "gpu"
 
@@ -58,4 +62,4 @@ def assemble(world: World, device: Device, workers: int, client: Any) -> Iterato
         limits = world.all_gather([layout.threads] * max(layout.cpu_workers, len(layout.gpus), 1))
         if client is None:
             team.call("limit_threads", [threads for rank in limits for threads in rank])
-        yield team, _connect(team, layout.device)
+        yield team, _connect(team, layout.device, own_workers=client is None)

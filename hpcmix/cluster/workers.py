@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -30,6 +31,10 @@ def _not_a_rank() -> Iterator[None]:
         yield
     finally:
         os.environ.update(hidden)
+
+
+def _ignore_interrupts() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 def _start_cluster(gpus: Sequence[str], cpu_workers: int, security: Security) -> Any:
@@ -66,6 +71,8 @@ def own_workers(gpus: Sequence[str], cpu_workers: int) -> Iterator[Client]:
                 f"Dask workers did not start: {error.__cause__ or error}. A script that starts "
                 'them must call hpcmix.run under `if __name__ == "__main__":`'
             ) from error
+        # A terminal's Ctrl-C reaches the workers too, but it is their rank that must end them.
+        client.run(_ignore_interrupts)
         yield client
 
 

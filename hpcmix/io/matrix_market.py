@@ -35,7 +35,9 @@ def read_matrix_market(path: Path) -> Any:
     text = re.sub(r"\A\s*%+MatrixMarket", "%%MatrixMarket", text, flags=re.I) + "\n"
     header = next(_HEADER.finditer(text))[0]
     body = text[len(header) :]
-    rows, _, _, storage, field, symmetry = scipy.io.mminfo(io.StringIO(header))
+    rows, columns, _, storage, field, symmetry = scipy.io.mminfo(io.StringIO(header))
+    if not rows * columns:  # SciPy would crash
+        raise InputError(f"{path} holds an empty matrix, {rows} x {columns}")
     _check_entries(path, header, body, storage, field)
     matrix = scipy.io.mmread(
         io.StringIO(header + body.translate(_FORTRAN_EXPONENT)), spmatrix=False

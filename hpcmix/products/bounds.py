@@ -87,7 +87,8 @@ class Side:
 
     @cached_property
     def _exact_limit(self) -> float:
-        return float((self.norm / self.grain).max())
+        with np.errstate(over="ignore"):  # a subnormal beside ordinary numbers
+            return float((self.norm / self.grain).max())
 
     def rounding(self, planes: int, k: int) -> float:
         """The largest δ/U. A row that scales to whole numbers has δ = 0."""

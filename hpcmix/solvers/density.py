@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import Field
 
 from hpcmix import Answer, InputError, Job, Outlook, RowMatrix, Shard, Solver, Source
-from hpcmix.solvers.density_check import check_density, probes
+from hpcmix.solvers.density_check import basis_errors, check_density, probes, true_gap
 from hpcmix.solvers.overlap import InverseRoot
 from hpcmix.solvers.purification import Purification
 from hpcmix.solvers.tight_binding import tight_binding
@@ -103,22 +103,23 @@ class DensitySolver(Solver):
 
     def step(self) -> None:
         state, purification = self.state, self._purification
-        threshold = _STOPPING_SHARE * min(self._tolerance, _LOOSEST_STOP) / state["conditioning"]
         if self._overlap and state["phase"] == "overlap":
-            inverse_root = InverseRoot(state, self._overlap)
-            inverse_root.step()
-            if inverse_root.converged(threshold):
+            if InverseRoot(state, self._overlap).step():
                 state["phase"] = "transform"
-        elif state["phase"] == "transform":
-            half = state["root"].times_transpose(self._hamiltonian, "transform")
-            purification.begin(half.times_transpose(state["root"], "transform"))
+        elif self._overlap and state["phase"] == "transform":
+            root, hamiltonian = state["root"], self._hamiltonian
+            half = root.times_transpose(hamiltonian, "transform")
+            transformed = half.times_transpose(root, "transform")
+            purification.begin(transformed)
+            state["basis_errors"] = basis_errors(
+                hamiltonian, (self._overlap, root), transformed, purification.width, self._probes
+            )
             state["phase"] = "purify"
         elif state["phase"] == "purify":
             purification.step()
-            if (
-                purification.converged(threshold * math.sqrt(self._occupied))
-                or purification.exhausted()
-            ):
+            allowed = min(self._tolerance, _LOOSEST_STOP) * math.sqrt(self._occupied)
+            threshold = _STOPPING_SHARE * allowed / state["conditioning"]
+            if purification.converged(threshold) or purification.exhausted():
                 state["density"] = purification.projector()
                 state["phase"] = "restore" if self._overlap else "done"
         else:
@@ -128,14 +129,15 @@ class DensitySolver(Solver):
 
     def finish(self) -> Answer:
         density, occupied = self.state["density"], self._occupied
-        gap, width = self._purification.gap(), self._purification.width
+        gap = true_gap(self._purification.gap(), *self.state.get("basis_errors", (0.0, 0.0)))
+        width = self._purification.width
         if not gap > 0:
             return Answer(
                 {},
                 math.inf,
                 {},
                 f"the spectrum has no gap at occupied = {occupied}: states {occupied} and "
-                f"{occupied + 1} cannot be told apart, so the density matrix is not defined",
+                f"{occupied + 1} cannot be told apart in FP64, so the density is not defined",
             )
         basis = (self._overlap, self.state["root"]) if self._overlap else None
         found = check_density(density, self._hamiltonian, basis, gap, self._probes)

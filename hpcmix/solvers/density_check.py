@@ -55,6 +55,32 @@ def _spectral_norm(apply: Callable[[Any], Any], vectors: Any) -> float:
     return float(bound)
 
 
+def basis_errors(
+    hamiltonian: RowMatrix,
+    basis: tuple[RowMatrix, RowMatrix],
+    transformed: RowMatrix,
+    unit: float,
+    vectors: Any,
+) -> tuple[float, float]:
+    """Bounds on ‖W S Wᵀ - I‖ and on ‖W H Wᵀ - transformed‖. `unit` is of the size of H."""
+    overlap, root = basis
+    spread = root.transposed().apply(vectors)
+    skew = _norm(root.apply(overlap.apply(spread)) - vectors)
+    slip = _norm((root.apply(hamiltonian.apply(spread)) - transformed.apply(vectors)) / unit)
+    return _SAMPLING_MARGIN * skew, _SAMPLING_MARGIN * slip * unit
+
+
+def true_gap(edges: tuple[float, float], skew: float, slip: float) -> float:
+    """What a gap of the transformed matrix leaves for H and S; not positive if it may be none.
+
+    Their levels differ from its own by `slip` (Weyl), and then by a factor of 1 ± skew (Ostrowski).
+    That can open a gap or swap two levels, which no test of D would show.
+    """
+    level = max(map(abs, edges)) + slip
+    shift = slip + level * (2 * skew + math.ulp(1.0))
+    return edges[1] - edges[0] - 2 * shift if skew < 0.5 else 0.0
+
+
 def check_density(
     density: RowMatrix,
     hamiltonian: RowMatrix,

@@ -8,6 +8,9 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+import hpcmix
 from hpcmix import InputError, RowMatrix
 
 _MOST_STEPS = 45  # each multiplies the least eigenvalue by 2.25, so these reach 1e-14
@@ -31,9 +34,15 @@ class InverseRoot:
         root.diagonal()[...] = scale
         self.state.update(root=root, first_scale=scale, conditioning=1.0, residuals=[])
 
-    def step(self) -> None:
+    def step(self) -> bool:
+        """Returns whether W S Wᵀ is now as near I as this precision can bring it.
+
+        Stopping sooner would shift the levels, and could close a narrow gap.
+        """
         root: RowMatrix = self.state["root"]
-        defect = root.times_transpose(self.overlap, "overlap").times_transpose(root, "overlap")
+        with hpcmix.record() as log:
+            defect = root.times_transpose(self.overlap, "overlap").times_transpose(root, "overlap")
+        precision = root.shard.max(np.array([call.bound for call in log]))
         defect.add_to_diagonal(-1)
         residuals = [*self.state["residuals"], math.sqrt(defect.dot(defect))]
         # With S positive definite, each eigenvalue of the defect lies in (-1, 0].
@@ -45,8 +54,5 @@ class InverseRoot:
         root = root.like(root.local - change.local / 2)
         growth = root.shard.max(root.row_sums()) / self.state["first_scale"]
         self.state.update(root=root, conditioning=growth**2, residuals=residuals)
-
-    def converged(self, threshold: float) -> bool:
-        """Whether ‖W S Wᵀ - I‖ is now within `threshold`, or as small as the noise lets it get."""
-        before, last = [math.inf, math.inf, *self.state["residuals"]][-2:]
-        return last**2 <= threshold or before / 2 <= last < _SETTLED
+        before, last = [math.inf, *residuals][-2:]
+        return bool(last**2 <= precision or before / 2 <= last < _SETTLED)

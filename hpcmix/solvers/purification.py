@@ -14,7 +14,7 @@ import numpy as np
 import hpcmix
 from hpcmix import RowMatrix
 
-MOST_STEPS = 100  # about 80 resolve a gap as small as FP64 can hold
+_MOST_STEPS = 170  # about 11 resolve each decade of the width over the gap, and FP64 has 15
 _PADDING = 1e-3  # keeps rounding errors from pushing an eigenvalue out of [0, 1]
 _SETTLED = 1e-3  # below this, the residual falls quadratically until it meets the noise
 
@@ -102,7 +102,7 @@ class Purification:
         return len(steps) == 3 and steps[0].residual / 2 <= last.residual < _SETTLED
 
     def exhausted(self) -> bool:
-        return len(self.state["steps"]) >= MOST_STEPS or not math.isfinite(self.state["trace"])
+        return len(self.state["steps"]) >= _MOST_STEPS or not math.isfinite(self.state["trace"])
 
     def projector(self) -> RowMatrix:
         """X. It takes over the iterate's memory."""
@@ -112,17 +112,16 @@ class Purification:
             iterate.add_to_diagonal(1)
         return iterate
 
-    def gap(self) -> float:
-        """A lower bound on the gap above the last occupied state; 0 if the steps show none.
+    def gap(self) -> tuple[float, float]:
+        """Bounds above the last occupied level and below the next, which cross if no gap shows.
 
         A residual r < 1/4 leaves no eigenvalue of Y where y(1 - y) > r. That interval is carried
         back through the steps before it, shrinking at each by the product's error (Weyl).
         """
         low, high, steps = math.inf, -math.inf, self.steps
         # Each trace was taken before the product that it belongs to.
-        for step, trace_error in zip(
-            steps[::-1], [s.noise for s in steps[-2::-1]] + [0.0], strict=True
-        ):
+        trace_errors = [0.0, *(step.noise for step in steps[:-1])]
+        for step, trace_error in zip(steps[::-1], trace_errors[::-1], strict=True):
             low, high = low + step.noise, high - step.noise
             low, high = (math.sqrt(low), math.sqrt(high)) if low < high else (math.inf, -math.inf)
             residual = step.residual + trace_error
@@ -131,4 +130,5 @@ class Purification:
                 low, high = min(low, edge), max(high, 1 - edge)
             if step.turned:
                 low, high = 1 - high, 1 - low
-        return max(high - low, 0.0) * self.width
+        top = self.state["spectrum"][1]
+        return top - high * self.width, top - low * self.width

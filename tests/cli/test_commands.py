@@ -84,6 +84,7 @@ def test_bad_input_gives_one_message_and_fails_every_rank(tmp_path, message):
         ('job = "density"', ["--set", "tolerance=nan"], "tolerance = nan"),
         ('job = "density"', ["--set", "tolerence=1e-3"], "did you mean tolerance?"),
         ('job = "density"', ["--set", "method=fast"], "'auto', 'native' or 'crt'"),
+        ('job = "density"\ncheckpoint_seconds = false', [], "must be a number"),
         ('job = "density"', ["--set", "tolerance"], "KEY=VALUE"),
     ],
 )

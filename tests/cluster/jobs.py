@@ -33,14 +33,16 @@ class Algebra(hpcmix.Job):
 
     a: hpcmix.Source
     b: hpcmix.Source
+    failing_shard: int = -1
 
     def solver(self, shard, tolerance):
-        return AlgebraSolver(shard.load("a", self.a), shard.load("b", self.b))
+        return AlgebraSolver(shard.load("a", self.a), shard.load("b", self.b), self.failing_shard)
 
 
 class AlgebraSolver(hpcmix.Solver):
-    def __init__(self, a, b):
+    def __init__(self, a, b, failing_shard):
         self.a, self.b = a, b
+        self.error = np.nan if a.shard.index == failing_shard else 0.0
 
     def begin(self):
         self.state = {}
@@ -51,6 +53,7 @@ class AlgebraSolver(hpcmix.Solver):
     def step(self):
         a, b = self.a, self.b
         self.state = {"gram": a.times_transpose(a), "product": a.times_transpose(b)}
+        self.state["steps"] = np.int64(1)
 
     def finish(self):
         a, shard, process = self.a, self.a.shard, psutil.Process()
@@ -68,5 +71,8 @@ class AlgebraSolver(hpcmix.Solver):
         }
         values = {"transposed": a.transposed(), "applied": a.like(applied[a.rows]), "dot": a.dot(a)}
         return hpcmix.Answer(
-            self.state | values | {"trace": self.state["gram"].trace()}, 0, facts, ""
+            self.state | values | {"trace": self.state["gram"].trace()},
+            self.error,
+            facts,
+            "it failed",
         )

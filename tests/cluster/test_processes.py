@@ -1,5 +1,7 @@
 """Real ranks and real workers."""
 
+import os
+import signal
 import time
 
 import numpy as np
@@ -28,7 +30,13 @@ def assert_algebra(result, a, b):
 @pytest.mark.parametrize(("ranks", "rows"), [(1, 5), (2, 11), (3, 11), (4, 3)])
 def test_sharded_algebra_matches_numpy(tmp_path, random, device, ranks, rows):
     a, b = random.standard_normal((rows, 7)), random.standard_normal((9, 7))
-    job = job_file(tmp_path, "tests.cluster.jobs:Algebra", f'device = "{device}"', a=a, b=b)
+    job = job_file(
+        tmp_path,
+        "tests.cluster.jobs:Algebra",
+        f'device = "{device}"\ncheckpoint_seconds = 0',
+        a=a,
+        b=b,
+    )
     succeeded(command("run", job, "--out", tmp_path, ranks=ranks))
     result = read_result(tmp_path / "result.h5")
     assert_algebra(result, a, b)
@@ -85,11 +93,31 @@ def test_one_shards_failure_ends_every_process(tmp_path, ranks, workers, fate, m
     assert not (tmp_path / "result.h5").exists()
 
 
-def test_an_error_in_one_ranks_own_code_aborts_the_rest(tmp_path):
-    script = "import hpcmix; hpcmix.run('density', device='cpu', progress=lambda _: 1 / 0)"
+@pytest.mark.parametrize(
+    ("fault", "message"), [("1 / 0", "ZeroDivisionError"), ("hpcmix.load('x')", "no such file")]
+)
+def test_an_error_in_one_ranks_own_code_ends_the_rest(tmp_path, fault, message):
+    script = f"import hpcmix; hpcmix.run('density', device='cpu', progress=lambda _: {fault})"
     done = python("-c", script, ranks=2, cwd=tmp_path)
     assert done.returncode
-    assert "ZeroDivisionError" in done.stderr
+    assert message in done.stderr
+
+
+def test_a_check_that_fails_on_any_shard_fails_the_run(tmp_path):
+    job = job_file(
+        tmp_path, "tests.cluster.jobs:Algebra", CPU, a=np.eye(2), b=np.eye(2), failing_shard=1
+    )
+    assert "error: it failed" in command("run", job, "--out", tmp_path, ranks=2).stderr
+
+
+def test_ctrl_c_ends_a_run_with_workers_quietly(tmp_path):
+    arguments = "-m", "hpcmix", "run", "density", "--set", "method=crt", "--workers", 2
+    with started(*arguments, cwd=tmp_path) as process:
+        assert process.stderr.readline().startswith("step 1 ")
+        os.killpg(process.pid, signal.SIGINT)
+        stderr = process.communicate(timeout=25)[1]
+    assert process.returncode
+    assert "Traceback" not in stderr
 
 
 def test_mpi_is_still_usable_after_a_run(tmp_path):

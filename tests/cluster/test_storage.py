@@ -89,7 +89,7 @@ def zero_some_bytes(path):
     [
         lambda new: (new / "shard-0.h5").unlink(),
         lambda new: zero_some_bytes(new / "shard-0.h5"),
-        lambda new: shutil.copy(new.with_name("00000011") / "shard-0.h5", new),
+        lambda new: shutil.copy(new.with_name("hpcmix-00000011") / "shard-0.h5", new),
         lambda new: (new / "manifest.json").write_text("{"),
         lambda new: (p := new / "manifest.json").write_text(
             p.read_text().replace('"steps": 12', '"steps": 13')
@@ -97,8 +97,8 @@ def zero_some_bytes(path):
     ],
 )
 def test_a_damaged_checkpoint_gives_way_to_the_one_before(interrupted, damage, caplog):
-    damage(interrupted / "checkpoints" / "00000012")
-    (interrupted / "checkpoints" / "draft").mkdir()
+    damage(interrupted / "checkpoints" / "hpcmix-00000012")
+    (interrupted / "checkpoints" / "hpcmix-draft").mkdir()
     (interrupted / "result.h5.draft").write_text("left by a crash")
     result = run(interrupted)
     assert result.resumed_at == 11
@@ -148,6 +148,23 @@ def test_someone_elses_result_file_is_left_alone(tmp_path):
         run(tmp_path)
 
 
+def test_other_programs_checkpoints_are_left_alone(tmp_path):
+    for name in ("draft", "20261231"):
+        (tmp_path / "checkpoints" / name).mkdir(parents=True)
+        (tmp_path / "checkpoints" / name / "model.pt").write_text(name)
+    theirs = contents(tmp_path)
+    assert run(tmp_path).resumed_at is None
+    assert theirs.items() <= contents(tmp_path).items()
+
+
+def test_a_result_never_reads_its_successors_values(tmp_path):
+    first = run(tmp_path / "out")
+    shutil.rmtree(tmp_path / "out")
+    run(tmp_path / "out", occupied=19)
+    with pytest.raises(hpcmix.StorageError, match="replaced"):
+        first["energy"]
+
+
 def test_two_runs_cannot_share_a_directory(tmp_path):
     with Directory(tmp_path).locked(), pytest.raises(hpcmix.StorageError, match="another run"):
         run(tmp_path)
@@ -162,14 +179,14 @@ def test_a_file_system_without_locks_will_do(tmp_path, monkeypatch):
 
 
 def test_a_newer_format_is_refused(interrupted):
-    path = interrupted / "checkpoints" / "00000012" / "manifest.json"
+    path = interrupted / "checkpoints" / "hpcmix-00000012" / "manifest.json"
     path.write_text(json.dumps({"format": 99}))
     with pytest.raises(hpcmix.StorageError, match="format 99"):
         run(interrupted)
 
 
 def test_format_1_opens(tmp_path):
-    """The files are a run of this job on two ranks, killed while purifying, and its result."""
+    """The files are a run of this job on two ranks, stopped while purifying, and its result."""
     shutil.copytree(FORMATS / "1", tmp_path, dirs_exist_ok=True)
     wanted = density_by_eigh(
         np.load(tmp_path / "hamiltonian.npy"), np.load(tmp_path / "overlap.npy"), 3

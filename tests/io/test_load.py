@@ -46,6 +46,7 @@ def test_matrix_market_as_people_write_it(tmp_path, text):
         ("%%MatrixMarket matrix array real general\n2 2\n1\n2\n", "Truncated"),
         ("%%MatrixMarket matrix array real symmetric\n2 2\n1\n2\n", "triangle needs 3"),
         (CLEAN.replace("2 2 4\n1", "9000000 9000000 4\n1"), "GB of memory is free"),
+        ("%%MatrixMarket matrix array real general\n0 2\n", "empty matrix"),
         ("", "a.mtx cannot be read"),
     ],
 )

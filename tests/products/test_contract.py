@@ -109,6 +109,12 @@ def test_special_rows_go_native_and_the_rest_is_emulated(xp, random):
     assert (abs(c - native) <= 2 * call.bound * (abs(a) @ abs(b)) + 64 * 2.0**-1074)[finite].all()
 
 
+def test_a_subnormal_among_ordinary_numbers_is_emulated(xp, random):
+    a, b = random.standard_normal((4, 200)), random.standard_normal((200, 4))
+    a[1, 1] = 5e-324
+    assert within_contract(xp, a, b, "norm").native_share == 0
+
+
 def test_a_row_that_cannot_be_certified_costs_only_itself(xp, random):
     a, b = random.standard_normal((20, 256)), random.standard_normal((256, 20))
     a[11] *= 2.0 ** random.integers(-100, 100, 256)

@@ -96,6 +96,28 @@ def test_no_gap_is_refused(tmp_path, random, method, kind):
     assert not (tmp_path / "result.h5").exists()
 
 
+@pytest.mark.parametrize("method", ["crt", "native"])
+def test_a_change_of_basis_neither_opens_a_gap_nor_swaps_uncoupled_levels(tmp_path, method):
+    for scale in np.linspace(0.05, 0.99, 12):
+        overlap, out = np.diag([1, scale, 1]), tmp_path / str(scale)
+        with pytest.raises(hpcmix.AccuracyError, match="no gap"):
+            solve(out, overlap * [-100, -100, -98], 1, overlap, method=method)
+        hamiltonian = overlap * [-100, -100 - 1e-6, -98]
+        result = solve(out, hamiltonian, 1, overlap, method=method, tolerance=1e-4)
+        assert relative_error(result["density"], np.diag([0, 1 / scale, 0])) < 1e-4
+        assert result.checks["gap"] <= 1e-6
+
+
+def test_a_gap_that_fp64_can_hold_is_resolved(tmp_path):
+    result = solve(tmp_path, np.diag([-1, 0, 1e-12, 1]), 2, method="native")
+    assert relative_error(result["density"], np.diag([1, 1, 0, 0])) < 1e-8
+
+
+def test_a_masked_hamiltonian_is_refused():
+    with pytest.raises(hpcmix.InputError, match="masked"):
+        hpcmix.Density(hamiltonian=np.ma.masked_greater(np.eye(2), 0.5), occupied=1)
+
+
 def test_a_tolerance_beyond_fp64_is_refused(tmp_path, random):
     with pytest.raises(hpcmix.AccuracyError, match=r"1e-14 is out of reach.*gap of 0.0001"):
         solve(tmp_path, gapped(random, 40, 10, 1e-4), 10, tolerance=1e-14)
