@@ -35,6 +35,8 @@ class Done:
 @dataclass(frozen=True)
 class Failed:
     error: HpcmixError
+    lost: bool = False
+    """Whether the shard's process is gone, which makes its neighbours fail in turn."""
 
 
 Status = Busy | Posted | Done | Failed

@@ -77,23 +77,31 @@ class Crew:
                 delivered[to][sender] = array
         return delivered
 
+    def _gather(self, mine: dict[int, Status]) -> list[Status]:
+        """Every shard's status, without its mail."""
+        brief = [Posted({}) if isinstance(status, Posted) else status for status in mine.values()]
+        return [status for rank in self._world.all_gather(brief) for status in rank]
+
+    def _poll(self, mine: dict[int, Status]) -> dict[int, Status]:
+        busy = [index for index, status in mine.items() if isinstance(status, Busy)]
+        return mine | self._hosts.ask("wait", dict.fromkeys(busy))
+
     def call(self, method: str, *arguments: Any) -> list[Any]:
         mine = self._hosts.ask("start", dict.fromkeys(self._mine, (method, arguments)))
         while True:
-            posted = {index: s.mail for index, s in mine.items() if isinstance(s, Posted)}
-            brief = [Posted({}) if index in posted else status for index, status in mine.items()]
-            statuses = [status for rank in self._world.all_gather(brief) for status in rank]
-            for status in statuses:
-                if isinstance(status, Failed):
-                    raise status.error
+            statuses = self._gather(mine)
+            if any(isinstance(status, Failed) for status in statuses):
+                # One more look, since the cause may be a death that has not yet been seen.
+                failures = [s for s in self._gather(self._poll(mine)) if isinstance(s, Failed)]
+                raise max(failures, key=lambda failure: failure.lost).error
             if len(values := [s.value for s in statuses if isinstance(s, Done)]) == self.size:
                 return values
             if Busy() in statuses:
-                busy = [index for index, status in mine.items() if isinstance(status, Busy)]
-                mine |= self._hosts.ask("wait", dict.fromkeys(busy))
+                mine = self._poll(mine)
             elif values:
                 raise ClusterError(f"some shards left {method} while others wait to exchange")
             else:
+                posted = {index: s.mail for index, s in mine.items() if isinstance(s, Posted)}
                 mine = self._hosts.ask("wait", self._deliver(posted))
 
     def close(self) -> None:

@@ -102,7 +102,7 @@ class Actors:
 
     def _lost(self, index: int, error: Exception) -> Failed:
         where = f"the Dask worker of shard {index} ({self._addresses[index]})"
-        return Failed(ClusterError(f"{where} is lost: {error!r}. Run again to resume"))
+        return Failed(ClusterError(f"{where} is lost: {error!r}. Run again to resume"), lost=True)
 
     def ask(self, method: str, arguments: dict[int, Any]) -> dict[int, Status]:
         statuses: dict[int, Status] = {}

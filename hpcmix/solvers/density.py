@@ -6,8 +6,9 @@ from typing import Any
 from pydantic import Field
 
 from hpcmix import Answer, InputError, Job, Outlook, RowMatrix, Shard, Solver, Source
-from hpcmix.solvers.density_check import basis_errors, check_density, probes, true_gap
+from hpcmix.solvers.density_check import basis_errors, check_density, true_gap
 from hpcmix.solvers.overlap import InverseRoot
+from hpcmix.solvers.probes import probes
 from hpcmix.solvers.purification import Purification
 from hpcmix.solvers.tight_binding import tight_binding
 
@@ -83,7 +84,7 @@ class DensitySolver(Solver):
         if self._overlap:
             InverseRoot(self.state, self._overlap).begin()
         else:
-            self._purification.begin(self._hamiltonian)
+            self._purification.begin(self._hamiltonian, self._probes)
 
     def outlook(self) -> Outlook:
         phase, conditioning = self.state["phase"], self.state["conditioning"]
@@ -110,7 +111,7 @@ class DensitySolver(Solver):
             root, hamiltonian = state["root"], self._hamiltonian
             half = root.times_transpose(hamiltonian, "transform")
             transformed = half.times_transpose(root, "transform")
-            purification.begin(transformed)
+            purification.begin(transformed, self._probes)
             state["basis_errors"] = basis_errors(
                 hamiltonian, (self._overlap, root), transformed, purification.width, self._probes
             )

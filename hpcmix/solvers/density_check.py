@@ -8,19 +8,11 @@ Each Frobenius norm is taken from the matrix's action on random vectors, so the 
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from types import ModuleType
 from typing import Any
 
-import numpy as np
-
 from hpcmix import RowMatrix
-
-_PROBES = 128
-# A sampled norm falls this far short with probability under 1e-11, even at rank one (χ² tail).
-_SAMPLING_MARGIN = 1.7
-_POWER = 6
+from hpcmix.solvers.probes import SAMPLING_MARGIN, norm, spectral_bound
 
 
 @dataclass(frozen=True)
@@ -35,26 +27,6 @@ class Findings:
     """The bound on ‖D - true D‖ / ‖D‖ that follows."""
 
 
-def probes(xp: ModuleType, size: int) -> Any:
-    """Gaussian vectors Ω, the same on every shard, scaled so that ‖AΩ‖ estimates ‖A‖."""
-    vectors = np.random.default_rng(0).standard_normal((size, _PROBES)) / math.sqrt(_PROBES)
-    return xp.asarray(vectors)
-
-
-def _norm(vectors: Any) -> float:
-    return math.sqrt(float((vectors * vectors).sum()))
-
-
-def _spectral_norm(apply: Callable[[Any], Any], vectors: Any) -> float:
-    """A bound for a symmetric A: its 2-norm is at most the p-th root of A^p's Frobenius norm."""
-    bound = _SAMPLING_MARGIN ** (1 / _POWER)
-    for _ in range(_POWER):
-        vectors = apply(vectors)
-        growth = _norm(vectors)
-        vectors, bound = vectors / growth, bound * growth ** (1 / _POWER)
-    return float(bound)
-
-
 def basis_errors(
     hamiltonian: RowMatrix,
     basis: tuple[RowMatrix, RowMatrix],
@@ -65,9 +37,9 @@ def basis_errors(
     """Bounds on ‖W S Wᵀ - I‖ and on ‖W H Wᵀ - transformed‖. `unit` is of the size of H."""
     overlap, root = basis
     spread = root.transposed().apply(vectors)
-    skew = _norm(root.apply(overlap.apply(spread)) - vectors)
-    slip = _norm((root.apply(hamiltonian.apply(spread)) - transformed.apply(vectors)) / unit)
-    return _SAMPLING_MARGIN * skew, _SAMPLING_MARGIN * slip * unit
+    skew = norm(root.apply(overlap.apply(spread)) - vectors)
+    slip = norm((root.apply(hamiltonian.apply(spread)) - transformed.apply(vectors)) / unit)
+    return SAMPLING_MARGIN * skew, SAMPLING_MARGIN * slip * unit
 
 
 def true_gap(edges: tuple[float, float], skew: float, slip: float) -> float:
@@ -104,18 +76,18 @@ def check_density(
         occupied = density.apply(overlap(density.apply(overlap(transposed.apply(vectors)))))
         trace = density.dot(basis[0])
         # ‖W‖₂·√‖D‖₂ bounds what a unit of mixing between orthonormal states does to D.
-        inverse = _spectral_norm(lambda block: transposed.apply(root.apply(block)), vectors)
-        stretch = math.sqrt(inverse * _spectral_norm(density.apply, vectors))
+        inverse = spectral_bound(lambda block: transposed.apply(root.apply(block)), vectors)
+        stretch = math.sqrt(inverse * spectral_bound(density.apply, vectors))
     coupling = hamiltonian.apply(occupied) / gap
     # Each side is projected twice, so that the occupations' errors pass only in second order.
     for _ in range(2):
         coupling -= overlap(density.apply(coupling))
-    mixing = math.sqrt(2) * _norm(basis[1].apply(coupling) if basis else coupling)
+    mixing = math.sqrt(2) * norm(basis[1].apply(coupling) if basis else coupling)
 
-    occupations = _norm(once - 3 * twice + 2 * thrice)
+    occupations = norm(once - 3 * twice + 2 * thrice)
     return Findings(
         trace=trace,
-        idempotency=_norm(twice - once) / size,
+        idempotency=norm(twice - once) / size,
         commutator=mixing * gap / size,
-        error=_SAMPLING_MARGIN * (occupations + stretch * mixing) / size,
+        error=SAMPLING_MARGIN * (occupations + stretch * mixing) / size,
     )

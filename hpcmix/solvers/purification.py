@@ -13,9 +13,11 @@ import numpy as np
 
 import hpcmix
 from hpcmix import RowMatrix
+from hpcmix.solvers.probes import spectral_bound
 
 _MOST_STEPS = 170  # about 11 resolve each decade of the width over the gap, and FP64 has 15
 _PADDING = 1e-3  # keeps rounding errors from pushing an eigenvalue out of [0, 1]
+_NARROW = 0.07  # a standard deviation of the mapped spectrum; an even spread has 0.29
 _SETTLED = 1e-3  # below this, the residual falls quadratically until it meets the noise
 
 
@@ -44,14 +46,24 @@ class Purification:
     state: dict[str, Any]
     occupied: int
 
-    def begin(self, matrix: RowMatrix) -> None:
-        shard, centres = matrix.shard, matrix.diagonal()
+    def begin(self, matrix: RowMatrix, probes: Any) -> None:
+        shard, centres, size = matrix.shard, matrix.diagonal(), matrix.total_rows
         radii = matrix.row_sums() - abs(centres)
-        low, high = -shard.max(radii - centres), shard.max(radii + centres)
+        self._map(matrix, -shard.max(radii - centres), shard.max(radii + centres))
+        # Gershgorin's bounds can be √n times too wide for a dense matrix. That costs steps, and
+        # magnifies every step's errors, so look closer if the spectrum fills little of [0, 1].
+        iterate, mean = self.state["iterate"], self.state["trace"] / size
+        if iterate.dot(iterate) / size - mean**2 < _NARROW**2:
+            reach = spectral_bound(lambda block: iterate.apply(block) - mean * block, probes)
+            top, ends = self.state["spectrum"][1], (min(mean + reach, 1), max(mean - reach, 0))
+            self._map(matrix, *(top - end * self.width for end in ends))
+
+    def _map(self, matrix: RowMatrix, low: float, high: float) -> None:
+        """Start from a matrix whose spectrum lies within [low, high]."""
         margin = _PADDING * (high - low) or max(abs(high), 1.0)
         low, high = low - margin, high + margin
         iterate = matrix.like(matrix.local * (1 / (low - high)))
-        iterate.diagonal()[...] = (high - centres) / (high - low)
+        iterate.diagonal()[...] = (high - matrix.diagonal()) / (high - low)
         self.state.update(iterate=iterate, trace=iterate.trace(), spectrum=[low, high], steps=[])
 
     @property

@@ -65,6 +65,13 @@ def test_a_looser_tolerance_takes_fewer_moduli(tmp_path):
     assert 0 < moduli(1e-4) < moduli(1e-8) < moduli(1e-11)
 
 
+def test_a_dense_hamiltonian_does_not_pay_for_gershgorins_loose_bounds(tmp_path, random):
+    hamiltonian = gapped(random, 300, 100, 0.4)
+    result = solve(tmp_path, hamiltonian, 100)
+    assert sum(entry["reports"][0]["steps"] for entry in result.rounds) <= 22
+    assert relative_error(result["density"], density_by_eigh(hamiltonian, None, 100)) < 1e-8
+
+
 def test_a_narrow_gap_is_solved_again_with_more_precision(tmp_path, random):
     hamiltonian = gapped(random, 80, 30, 1e-4)
     result = solve(tmp_path, hamiltonian, 30)
