@@ -53,19 +53,20 @@ def test_workers_are_not_ranks_and_listen_on_loopback_only(tmp_path, random):
     assert result.checks == {"processes": 4, "ranks": 0, "exposed": 0}
 
 
-def test_a_users_client_runs_jobs_and_survives_a_failed_one(tmp_path, random, monkeypatch):
+def test_a_users_client_runs_jobs_and_survives_a_failed_one(tmp_path, random, monkeypatch, device):
     a = random.standard_normal((10, 4))
+    monkeypatch.setenv("NCCL_SOCKET_IFNAME", "lo")
     monkeypatch.setenv("DOOM", "2 1 raise")
     with own_workers((), 2) as client:
         with pytest.raises(hpcmix.ClusterError, match=r"(?s)shard 1 failed.*doomed"):
-            hpcmix.run(Doomed(**LATTICE), out=tmp_path / "failed", client=client, device="cpu")
-        result = hpcmix.run(Algebra(a=a, b=a), out=tmp_path, client=client, device="cpu")
+            hpcmix.run(Doomed(**LATTICE), out=tmp_path / "failed", client=client, device=device)
+        result = hpcmix.run(Algebra(a=a, b=a), out=tmp_path, client=client, device=device)
         deadline = time.monotonic() + 10
         while any(client.run(lambda dask_worker: len(dask_worker.state.actors)).values()):
             assert time.monotonic() < deadline, "shards were left on the user's workers"
             time.sleep(0.1)
     assert_algebra(result, a, a)
-    assert result.checks["processes"] == 2
+    assert (result.device, result.checks["processes"]) == (device, 2)
 
 
 @pytest.mark.parametrize(

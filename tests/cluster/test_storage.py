@@ -79,6 +79,13 @@ def test_a_killed_run_resumes_on_other_ranks(tmp_path, size, before, after):
     assert relative_error(result["density"], density_by_eigh(h, s, occupied)) < 1e-8
 
 
+@pytest.mark.gpu
+def test_a_checkpoint_from_a_gpu_resumes_on_the_cpu(interrupted):
+    result = run(interrupted, device="cpu")
+    assert (result.resumed_at, result.device) == (12, "cpu")
+    assert relative_error(result["density"], D) < 1e-8
+
+
 def zero_some_bytes(path):
     content = path.read_bytes()
     path.write_bytes(content[:-4000] + bytes(4000))
