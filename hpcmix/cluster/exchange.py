@@ -8,7 +8,7 @@ import numpy as np
 
 from hpcmix.core.arrays import Array
 from hpcmix.core.devices import gpu_module, require_cupy
-from hpcmix.core.errors import DeviceError
+from hpcmix.core.errors import ClusterError, DeviceError
 
 Mail = dict[int, Any]
 """Arrays by the shard that they go to, or that they came from."""
@@ -72,7 +72,14 @@ class Nccl:
     def __init__(self, index: int, count: int, nccl_id: Any) -> None:
         self._index, self._count = index, count
         self._cupy, self._nccl = require_cupy(), _nccl()
-        self._communicator = self._nccl.NcclCommunicator(count, nccl_id, index)
+        self._open: Any = self._nccl.NcclCommunicator(count, nccl_id, index)
+
+    @property
+    def _communicator(self) -> Any:
+        # Aborting wakes a shard that waits for its neighbours, and frees what it would use next.
+        if self._open is None:
+            raise ClusterError("the run was stopped")
+        return self._open
 
     def all_gather(self, array: Array) -> Array:
         array = self._cupy.ascontiguousarray(array)
@@ -88,14 +95,16 @@ class Nccl:
         received = self._cupy.empty(shape, array.dtype)
         stream, byte = self._cupy.cuda.get_current_stream().ptr, self._nccl.NCCL_UINT8
         above, below = ((self._index + way * distance) % self._count for way in (1, -1))
+        communicator = self._communicator
         self._nccl.groupStart()
-        self._communicator.send(array.data.ptr, array.nbytes, byte, above, stream)
-        self._communicator.recv(received.data.ptr, received.nbytes, byte, below, stream)
+        communicator.send(array.data.ptr, array.nbytes, byte, above, stream)
+        communicator.recv(received.data.ptr, received.nbytes, byte, below, stream)
         self._nccl.groupEnd()
         return received
 
     def close(self) -> None:
-        self._communicator.abort()
+        communicator, self._open = self._open, None
+        communicator.abort()
 
 
 class Alone:

@@ -137,10 +137,11 @@ def test_the_generated_lattice_runs(tmp_path, monkeypatch):
 
 def test_a_terminal_gets_one_live_line(tmp_path):
     ours, theirs = pty.openpty()
-    environment = os.environ | {"TERM": "xterm", "PYTHONPATH": str(ROOT)}
+    environment = os.environ | {"TERM": "xterm"}
     arguments = [sys.executable, "-m", "hpcmix", "run", "density", "--set", "method=crt"]
+    arguments += ["--out", tmp_path]
     shown = b""
-    with subprocess.Popen(arguments, stdout=theirs, stderr=theirs, cwd=tmp_path, env=environment):
+    with subprocess.Popen(arguments, stdout=theirs, stderr=theirs, cwd=ROOT, env=environment):
         os.close(theirs)
         with suppress(OSError), open(ours, "rb", 0) as terminal:
             while chunk := terminal.read(4096):

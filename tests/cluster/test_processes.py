@@ -58,6 +58,7 @@ def test_a_users_client_runs_jobs_and_survives_a_failed_one(tmp_path, random, mo
     monkeypatch.setenv("NCCL_SOCKET_IFNAME", "lo")
     monkeypatch.setenv("DOOM", "2 1 raise")
     with own_workers((), 2) as client:
+        processes = client.run(os.getpid)
         with pytest.raises(hpcmix.ClusterError, match=r"(?s)shard 1 failed.*doomed"):
             hpcmix.run(Doomed(**LATTICE), out=tmp_path / "failed", client=client, device=device)
         result = hpcmix.run(Algebra(a=a, b=a), out=tmp_path, client=client, device=device)
@@ -65,6 +66,7 @@ def test_a_users_client_runs_jobs_and_survives_a_failed_one(tmp_path, random, mo
         while any(client.run(lambda dask_worker: len(dask_worker.state.actors)).values()):
             assert time.monotonic() < deadline, "shards were left on the user's workers"
             time.sleep(0.1)
+        assert client.run(os.getpid) == processes
     assert_algebra(result, a, a)
     assert (result.device, result.checks["processes"]) == (device, 2)
 
