@@ -14,9 +14,12 @@ from hpcmix.cluster.host import Failed, Host, Status
 from hpcmix.core.devices import gpu_module
 from hpcmix.core.errors import ClusterError, DeviceError
 
-# Dask's HTTP routes answer without TLS, and to every user of the node.
-_NO_HTTP: dict[str, list[str]] = {
-    f"distributed.{role}.http.routes": [] for role in ("scheduler", "worker")
+_DASK_CONFIG: dict[str, Any] = {
+    # Dask's HTTP routes answer without TLS, and to every user of the node.
+    "distributed.scheduler.http.routes": [],
+    "distributed.worker.http.routes": [],
+    # By default this makes malloc return each temporary to the system, which slows NumPy severely.
+    "distributed.nanny.pre-spawn-environ": {},
 }
 _LOOPBACK = "127.0.0.1"
 
@@ -58,7 +61,7 @@ def _start_cluster(gpus: Sequence[str], cpu_workers: int, security: Security) ->
 @contextmanager
 def own_workers(gpus: Sequence[str], cpu_workers: int) -> Iterator[Client]:
     """A Dask-CUDA worker for each GPU, or else CPU workers, under TLS with one-off keys."""
-    with dask.config.set(_NO_HTTP), ExitStack() as stack:
+    with dask.config.set(_DASK_CONFIG), ExitStack() as stack:
         security = Security.temporary()
         try:
             with _not_a_rank():

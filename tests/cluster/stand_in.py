@@ -21,7 +21,7 @@ if __name__ == "__main__":
         DASK_CUDA_TEST_DISABLE_DEVICE_SPECIFIC="1",
         DASK_CUDA_TEST_SINGLE_GPU="1",
     )
-    layout, addresses = Layout(sys.argv.pop(1), gpus=("0", "1")), workers.addresses
+    layout, addresses = Layout(sys.argv.pop(1), gpus=("0", "1"), threads=1), workers.addresses
 
     def announce(client):
         print(type(client.cluster).__name__, *sorted(client.run(describe).values()), sep=", ")
