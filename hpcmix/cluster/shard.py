@@ -13,6 +13,7 @@ import numpy.typing as npt
 from hpcmix.cluster.exchange import Exchange
 from hpcmix.core.arrays import Array, Floats, ceil_div, fetch, partial_dots, to_host
 from hpcmix.core.errors import InputError
+from hpcmix.core.record import Call
 from hpcmix.io.arrays import Stored, open_array
 from hpcmix.products.matmul import matmul
 
@@ -58,6 +59,10 @@ class Shard:
     def max(self, values: Array) -> float:
         """The largest entry of any shard's vector."""
         return float(self.all_gather([to_host(values).max(initial=-np.inf)]).max())
+
+    def proved_bound(self, log: Sequence[Call]) -> float:
+        """The rtol that holds for the products in every shard's record."""
+        return self.max(np.array([call.bound for call in log]))
 
     def load(self, name: str, source: str | npt.NDArray[Any]) -> "RowMatrix":
         """This shard's rows of a finite real matrix, in FP64. `name` is the job's parameter."""

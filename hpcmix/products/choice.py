@@ -20,6 +20,11 @@ _ONE_MODULUS = 16.0  # about what one more modulus multiplies the scaled norms b
 _CUTS = (_ONE_MODULUS**4, _ONE_MODULUS**2, _ONE_MODULUS)
 
 
+def padded(count: int) -> int:
+    """`count`, rounded up to whole blocks."""
+    return BLOCK * ceil_div(count, BLOCK)
+
+
 def int8_operations(entries: float, k: int, planes: int) -> float:
     return 2 * planes * entries * (k + _TILE_OVERHEAD)
 
@@ -70,7 +75,7 @@ class Rates:
     def emulated_seconds(self, shape: Shape, planes: int, native_share: float = 0.0) -> float:
         """What is left to do after the scans."""
         m, n, k, symmetric = shape
-        m, n = BLOCK * ceil_div(m, BLOCK), BLOCK * ceil_div(n, BLOCK)
+        m, n = padded(m), padded(n)
         rows, entries = (m, m * (m + BLOCK) / 2) if symmetric else (m + n, m * n)
         traffic = (8 + planes) * rows * k + planes * entries + 8 * m * n
         multiplying = int8_operations(entries, k, planes) / self.int8

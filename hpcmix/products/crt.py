@@ -7,7 +7,7 @@ import numpy as np
 from hpcmix.core.arrays import Array, ceil_div, runs
 from hpcmix.core.errors import DeviceError, InputError
 from hpcmix.products.backend import Backend
-from hpcmix.products.choice import BLOCK, Emulation, Shape
+from hpcmix.products.choice import BLOCK, Emulation, Shape, padded
 from hpcmix.products.operand import Operand
 from hpcmix.products.selftest import check_kernels
 
@@ -18,20 +18,16 @@ def _shape(left: Operand, right: Operand) -> Shape:
     return Shape(len(left), len(right), left.rows.shape[1], left is right)
 
 
-def _padded(count: int) -> int:
-    return BLOCK * ceil_div(count, BLOCK)
-
-
 def _plane_bytes(shape: Shape, planes: int, size: int) -> int:
     """The memory for residues when at most `size` rows of each operand are in work at once."""
-    m, n = _padded(min(size, shape.m)), _padded(min(size, shape.n))
-    return planes * ((m + n) * _padded(shape.k) + m * n)
+    m, n = padded(min(size, shape.m)), padded(min(size, shape.n))
+    return planes * ((m + n) * padded(shape.k) + m * n)
 
 
 def _block_rows(shape: Shape, planes: int, workspace: int) -> int:
     """The size of the fewest equal blocks that fit the workspace, or else of the smallest."""
     longest = max(shape.m, shape.n)
-    sizes = (_padded(ceil_div(longest, parts)) for parts in range(1, ceil_div(longest, BLOCK)))
+    sizes = (padded(ceil_div(longest, parts)) for parts in range(1, ceil_div(longest, BLOCK)))
     return next((size for size in sizes if _plane_bytes(shape, planes, size) <= workspace), BLOCK)
 
 
@@ -129,4 +125,4 @@ def emulate(
         except MemoryError as error:
             if size == BLOCK:
                 raise DeviceError(f"too little free memory to emulate: {error}") from error
-            size = _padded(size // 2)
+            size = padded(size // 2)

@@ -8,8 +8,6 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 import hpcmix
 from hpcmix import InputError, RowMatrix
 
@@ -42,7 +40,7 @@ class InverseRoot:
         root: RowMatrix = self.state["root"]
         with hpcmix.record() as log:
             defect = root.times_transpose(self.overlap, "overlap").times_transpose(root, "overlap")
-        precision = root.shard.max(np.array([call.bound for call in log]))
+        precision = root.shard.proved_bound(log)
         defect.add_to_diagonal(-1)
         residuals = [*self.state["residuals"], math.sqrt(defect.dot(defect))]
         # With S positive definite, each eigenvalue of the defect lies in (-1, 0].

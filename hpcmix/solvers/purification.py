@@ -9,8 +9,6 @@ import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
-
 import hpcmix
 from hpcmix import RowMatrix
 from hpcmix.solvers.probes import spectral_bound
@@ -98,7 +96,7 @@ class Purification:
         trace = iterate.dot_later(iterate)
         with hpcmix.record() as log:
             square = iterate.times_transpose(iterate, "purify")
-        after, bound = trace(), square.shard.max(np.array([call.bound for call in log]))
+        after, bound = trace(), square.shard.proved_bound(log)
         step = Step(turned, target, before, after, bound * after)
         self.state.update(iterate=square, trace=after, steps=[*self.state["steps"], step])
 

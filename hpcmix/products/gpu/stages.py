@@ -88,13 +88,11 @@ class Stages:
     def _multiply_steps(
         self, left: Array, right: Array, planes: slice, steps: slice, out: Array
     ) -> None:
-        _, left_blocks, all_steps = left.shape[:3]
-        count, tiles = (
-            planes.stop - planes.start,
-            self._tiles(left_blocks, right.shape[1], left is right),
-        )
+        (_, left_blocks, all_steps), right_blocks = left.shape[:3], right.shape[1]
+        count = planes.stop - planes.start
+        tiles = self._tiles(left_blocks, right_blocks, left is right)
         arrays = left[planes], right[planes], out[planes], self._reductions[planes], tiles
-        sizes = len(tiles), left_blocks, right.shape[1], all_steps, steps.start, steps.stop
+        sizes = len(tiles), left_blocks, right_blocks, all_steps, steps.start, steps.stop
         arguments, work = (*arrays, *map(np.int32, sizes)), count * len(tiles)
         if self._launch.capability == HOPPER:
             programs = min(work, self._launch.processors)
