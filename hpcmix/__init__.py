@@ -16,7 +16,8 @@ from hpcmix.core.errors import (
 )
 from hpcmix.core.plan import precision
 from hpcmix.core.record import Call, record
-from hpcmix.products.matmul import matmul
+from hpcmix.products.matmul import exponent_span, gemm, matmul, prepare
+from hpcmix.products.prepared import Prepared
 
 if TYPE_CHECKING:
     from hpcmix.cluster.controller import Progress
@@ -51,6 +52,7 @@ __all__ = [
     "InputError",
     "Job",
     "Outlook",
+    "Prepared",
     "Progress",
     "Result",
     "RowMatrix",
@@ -58,9 +60,12 @@ __all__ = [
     "Solver",
     "Source",
     "StorageError",
+    "exponent_span",
+    "gemm",
     "load",
     "matmul",
     "precision",
+    "prepare",
     "record",
     "run",
 ]

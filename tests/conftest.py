@@ -12,6 +12,12 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a GPU")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _cache_of_its_own(tmp_path_factory):
+    """Rates that were measured beside other tests must not outlast them."""
+    os.environ.setdefault("HPCMIX_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
 @pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
 def device(request):
     return request.param
@@ -20,6 +26,11 @@ def device(request):
 @pytest.fixture
 def xp(device):
     return np if device == "cpu" else require_cupy()
+
+
+@pytest.fixture(params=[1, 2], ids=["real", "complex"])
+def parts(request):
+    return request.param
 
 
 @pytest.fixture

@@ -30,6 +30,10 @@ def _as_integers(matrix):
 
 def exact_errors(a, b, c):
     """|c - a @ b|, in exact arithmetic."""
+    if c.dtype.kind == "c":
+        both = np.hstack([a.real, a.imag])
+        real = exact_errors(both, np.vstack([b.real, -b.imag]), c.real)
+        return np.hypot(real, exact_errors(both, np.vstack([b.imag, b.real]), c.imag))
     (x, x_scale), (y, y_scale) = _as_integers(a), _as_integers(b)
     errors = [
         float(abs(Fraction(found) - Fraction(whole, x_scale * y_scale)))

@@ -63,9 +63,39 @@ def address(array: Array) -> int:
     return int(array.data.ptr if on_gpu(array) else array.ctypes.data)
 
 
-def by_columns(matrix: Array) -> bool:
-    """Whether a matrix's columns are contiguous, and its rows are not."""
-    return bool(matrix.strides[0] == matrix.itemsize != matrix.strides[1])
+def pitch(matrix: Array) -> int | None:
+    """The elements from one row to the next, if rows are contiguous, in order and apart."""
+    (rows, columns), (down, across), size = matrix.shape, matrix.strides, matrix.itemsize
+    if columns > 1 and across != size:
+        return None
+    if rows == 1:
+        return int(columns)
+    return int(down // size) if down >= columns * size and down % size == 0 else None
+
+
+def oriented(matrix: Array) -> tuple[bool, int]:
+    """Whether a `packed` matrix lies along its rows, and the stride of its other axis."""
+    along_rows = pitch(matrix)
+    return (True, along_rows) if along_rows else (False, pitch(matrix.T) or 0)
+
+
+def packed(matrix: Array) -> Array:
+    """`matrix`, or a copy if BLAS could not read it in place."""
+    return matrix if pitch(matrix) or pitch(matrix.T) else matrix.copy()
+
+
+def same_view(a: Array, b: Array) -> bool:
+    return bool(
+        a.strides == b.strides
+        and a.shape == b.shape
+        and a.dtype == b.dtype
+        and address(a) == address(b)
+    )
+
+
+def parts_of(array: Array) -> int:
+    """The real numbers in each entry."""
+    return 2 if array.dtype.kind == "c" else 1
 
 
 def ceil_div(count: int, size: int) -> int:

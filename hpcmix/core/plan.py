@@ -3,46 +3,63 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
 from numbers import Integral, Real
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
+from hpcmix.core.arrays import Array, on_gpu
 from hpcmix.core.errors import InputError
 
 Bound: TypeAlias = Literal["entry", "norm"]
-Method: TypeAlias = Literal["auto", "native", "crt"]
+Arithmetic: TypeAlias = Literal["native", "crt", "slices", "fp32", "fp16"]
+Method: TypeAlias = Literal["auto", Arithmetic]
 Device: TypeAlias = Literal["auto", "cpu", "gpu"]
 
-_CHOICES = {"bound": get_args(Bound), "method": get_args(Method), "device": get_args(Device)}
+_CHOICES = {
+    "bound": get_args(Bound),
+    "method": get_args(Method),
+    "device": get_args(Device),
+    "sync": (True, False),
+}
 
 
-@dataclass(frozen=True)
-class Plan:
+def _check(name: str, value: Any) -> None:
+    if name == "rtol":
+        if not (isinstance(value, float | Real) and 0 < float(value) < 1):
+            raise InputError(f"rtol = {value!r}, but it must be a number between 0 and 1")
+    elif name != "workspace":
+        if value not in _CHOICES[name]:
+            raise InputError(f"{name} = {value!r}, but it must be one of {_CHOICES[name]}")
+    elif not (
+        value.flags.forc if on_gpu(value) else isinstance(value, Integral) and int(value) > 0
+    ):
+        shown = f"an array of shape {value.shape}" if hasattr(value, "strides") else repr(value)
+        raise InputError(
+            f"workspace = {shown}, but it must be a count of bytes or a contiguous CuPy array"
+        )
+
+
+class Plan(NamedTuple):
     rtol: float | None = None
     bound: Bound = "entry"
     method: Method = "auto"
     device: Device = "auto"
-    workspace: int | None = None
-
-    def __post_init__(self) -> None:
-        for name, choices in _CHOICES.items():
-            if (value := getattr(self, name)) not in choices:
-                raise InputError(f"{name} = {value!r}, but it must be one of {choices}")
-        if self.rtol is not None and not (isinstance(self.rtol, Real) and 0 < self.rtol < 1):
-            raise InputError(f"rtol = {self.rtol!r}, but it must be a number between 0 and 1")
-        if self.workspace is not None and not (
-            isinstance(self.workspace, Integral) and self.workspace > 0
-        ):
-            raise InputError(f"workspace = {self.workspace!r}, but it must be a count of bytes")
+    workspace: int | Array | None = None
+    sync: bool = True
 
 
 _ambient: ContextVar[Plan] = ContextVar("hpcmix.plan", default=Plan())  # noqa: B039 (frozen)
 
 
-def current_plan(**overrides: Any) -> Plan:
-    """The ambient plan, with every override that is not None applied."""
-    given = {name: value for name, value in overrides.items() if value is not None}
-    return replace(_ambient.get(), **given) if given else _ambient.get()
+def current_plan(*overrides: Any) -> Plan:
+    """The ambient plan, with its fields overridden in order by all of these that are not None."""
+    plan = _ambient.get()
+    fields = None
+    for name, value in zip(Plan._fields, overrides, strict=True):
+        if value is not None:
+            _check(name, value)
+            fields = fields or plan._asdict()
+            fields[name] = value
+    return Plan(**fields) if fields else plan
 
 
 @contextmanager
@@ -52,15 +69,17 @@ def precision(
     bound: Bound | None = None,
     method: Method | None = None,
     device: Device | None = None,
-    workspace: int | None = None,
+    workspace: int | Array | None = None,
+    sync: bool | None = None,
 ) -> Iterator[Plan]:
     """Set the plan for every product inside the block, in this thread or task.
 
     A product's own arguments beat the plan, and inner blocks beat outer ones. An `rtol` below
     FP64's own bound means "at least FP64". `device="auto"` computes where the operands are.
-    `workspace` caps an emulated product's residue planes, in bytes.
+    `workspace` caps the memory that a product works in: a count of bytes, or a CuPy array to use.
+    With `sync=False` the host never waits for the GPU, which needs such an array.
     """
-    plan = current_plan(rtol=rtol, bound=bound, method=method, device=device, workspace=workspace)
+    plan = current_plan(rtol, bound, method, device, workspace, sync)
     token = _ambient.set(plan)
     try:
         yield plan

@@ -1,5 +1,7 @@
 """The record: what each product really did."""
 
+import copy
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,30 +12,71 @@ from typing import Any, Literal, SupportsFloat
 
 import numpy as np
 
+from hpcmix.core.plan import Arithmetic
 
-@dataclass(frozen=True)
-class Call:
-    name: str | None
-    """The caller's label for the call site."""
-    device: Literal["cpu", "gpu"]
-    method: Literal["native", "crt"]
-    planes: int
-    """The number of moduli; 0 for a native product."""
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    """How a product was computed."""
+
+    method: Arithmetic
     bound: float
     """The rtol proved for every entry."""
+    reason: str
+    planes: int
+    """The number of moduli or slices; 0 for a product in floating point."""
+    levels: int
+    """Of Strassen's algorithm."""
+    certificate: str | None
+    """The tier that proved the bound; None if it holds for any data."""
     native_share: float
     """The fraction of the entries that were computed natively."""
     symmetric: bool
-    """Whether only one triangle was computed, and mirrored."""
+    """Whether one triangle is the mirror of the other."""
+
+    @classmethod
+    def floating(
+        cls, bound: float, reason: str, symmetric: bool = False, method: Arithmetic = "native"
+    ) -> "Outcome":
+        """Of a product that BLAS did whole."""
+        return Outcome(
+            method=method,
+            bound=bound,
+            reason=reason,
+            planes=0,
+            levels=0,
+            certificate=None,
+            native_share=float(method == "native"),
+            symmetric=symmetric,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Call(Outcome):
+    name: str | None
+    """The caller's label for the call site."""
+    device: Literal["cpu", "gpu"]
     flops: float
-    """2mnk, however the product was computed."""
-    reason: str
+    """2mnk, or 8mnk if complex, however the product was computed."""
     elapsed: SupportsFloat = field(repr=False, compare=False)
 
     @property
     def seconds(self) -> float:
         """On a GPU this is the time in its stream, and reading it waits for the product."""
         return float(self.elapsed)
+
+
+class PendingCall(Call):
+    """A call whose outcome lies on the GPU. Reading a field waits for it."""
+
+    def __init__(self, resolve: Callable[[], Call]) -> None:
+        object.__setattr__(self, "_resolve", resolve)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self)["_resolve"](), name)
+
+    def __reduce__(self) -> tuple[Callable[[Call], Call], tuple[Call]]:
+        return copy.copy, (self._resolve(),)
 
 
 class _BetweenEvents:
@@ -54,6 +97,8 @@ def stopwatch(xp: ModuleType) -> Callable[[], SupportsFloat]:
     if xp is np:
         start = time.perf_counter()
         return lambda: time.perf_counter() - start
+    if xp.cuda.get_current_stream().is_capturing():
+        return lambda: math.nan
     event = xp.cuda.Event()
     event.record()
     return lambda: _BetweenEvents(xp.cuda, event)

@@ -1,45 +1,147 @@
 """What a device must do for a product. Everything else is written once, above this line."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager
 from types import ModuleType
-from typing import Literal, Protocol
+from typing import Literal, Protocol, TypeAlias
 
 from hpcmix.core.arrays import Array
-from hpcmix.products.choice import Rates
+from hpcmix.products.moduli import Basis
+from hpcmix.products.rates import Rates
+from hpcmix.products.shape import Shape, Symmetry
+
+Role: TypeAlias = Literal["left", "right"]
+Form: TypeAlias = Literal["digits", "halves", "magnitudes"]
 
 
-class Backend(Hashable, Protocol):
-    """Both operands are given by rows: the product is always left @ right.T."""
+class Stages(Hashable, Protocol):
+    """The steps of emulation. Operands are `packed` rows: a product is always left @ right.T.
 
-    name: Literal["cpu", "gpu"]
+    Planes lie as the back end likes. Each `out` has contiguous rows.
+    """
+
     xp: ModuleType
 
-    @property
-    def workspace(self) -> int:
-        """The bytes that residue planes may take when the plan does not say."""
-
-    @property
-    def rates(self) -> Rates | None:
-        """The device's speeds, or None if emulation is never the faster way on it."""
+    def table(self, make: Callable[..., Array], *key: Hashable) -> Array:
+        """make(*key), kept on the device for any stream to read."""
 
     def scan(self, rows: Array) -> Array:
         """The statistics that `hpcmix.products.scan` defines, of shape (FIELDS, len(rows))."""
 
-    def split(self, rows: Array, scales: Array, planes: int) -> Array:
-        """Residues of round(rows · scales), in a layout of the back end's own."""
+    def residues(self, rows: Array, scales: Array, basis: Basis, levels: int, role: Role) -> Array:
+        """The planes of round(rows · scales), ready for so many levels of Strassen's algorithm."""
 
-    def multiply(
-        self, left: Array, right: Array, planes: slice = slice(None), out: Array | None = None
+    def multiply_residues(
+        self,
+        left: Array,
+        right: Array,
+        basis: Basis,
+        shape: Shape,
+        moduli: slice,
+        out: Array | None,
     ) -> Array:
-        """Residues of the product, of which only `planes` are filled in, in `out` if given.
+        """The product's planes, of which those of `moduli` are filled in, in `out` if given.
 
-        If `left is right`, the lower triangle is enough.
+        With a symmetry `right` is `left`, and the lower triangle is enough.
         """
 
-    def combine(
-        self, residues: Array, left_scales: Array, right_scales: Array, out: Array, symmetric: bool
+    def combine_residues(
+        self,
+        planes: Array,
+        basis: Basis,
+        levels: int,
+        scales: tuple[Array, Array],
+        out: Array,
+        symmetry: Symmetry,
     ) -> None:
-        """Rebuild each entry from its residues, and unscale it into `out`."""
+        """Rebuild each entry, and unscale it into `out`."""
 
-    def native(self, left: Array, right: Array, out: Array) -> None:
-        """The FP64 product, exactly symmetric if `left is right`."""
+    def slices(self, rows: Array, scales: Array, form: Form, most: int, count: Array) -> Array:
+        """The first `count` of `most` planes of rows · scales. `count` is an int32 on the device.
+
+        digits      its signed base-256 digits, units first, after rounding to the last of them
+        halves      itself in FP16
+        magnitudes  its size, rounded down to BF16 but not below LEAST_MAGNITUDE unless zero
+        """
+
+    def multiply_slices(self, left: Array, right: Array, count: Array, shape: Shape) -> Array:
+        """[diagonal, chunk, row, column]: the sums over i + j = diagonal of slice i by slice j."""
+
+    def combine_slices(
+        self, sums: Array, count: Array, scales: tuple[Array, Array], out: Array
+    ) -> None:
+        """Add up the diagonals, each worth 256 of the next, and unscale them into `out`."""
+
+    def least_sums(self, sums: Array, keys: Array, m: int) -> Array:
+        """For each of m rows and then each column, the least nonzero entry that is blamed on it.
+
+        An entry of the one diagonal is blamed on its row unless its column's key is less.
+        """
+
+    def exponents(self, rows: Array, size: int) -> Array:
+        """int32[2, block, row]: the largest and the least ⌊log₂|x|⌋ in each run of `size`."""
+
+    def span(self, left: Array, right: Array) -> Array:
+        """Over all pairs of rows of these `exponents`, the largest -F.
+
+        F is the most, over blocks, that the largest of one and the least of the other add up to.
+        A pair counts as 0 if every block is all zeros in one of them.
+        """
+
+    def multiply_fp64(self, left: Array, right: Array, out: Array, unless: Array) -> None:
+        """The product in FP64, if the int32 `unless` is zero when the device comes to it."""
+
+    def differences(self, left: Array, right: Array) -> Array:
+        """Flags, of which none is set if `left` is the conjugate of `right`."""
+
+    def mirror(self, out: Array, symmetry: Symmetry, unless: Array | None = None) -> None:
+        """Give `out` this symmetry from its lower triangle, unless there are `differences`."""
+
+
+class Backend(Stages, Protocol):
+    name: Literal["cpu", "gpu"]
+    emulates: bool
+    """Whether emulation can ever be the faster way on this device."""
+    workspace: int
+    """The bytes that a product may work in when the plan does not say."""
+
+    @property
+    def rates(self) -> Rates: ...
+
+    def native(
+        self,
+        left: Array,
+        right: Array,
+        out: Array,
+        symmetry: Symmetry = Symmetry.NONE,
+        alpha: complex = 1,
+        beta: complex = 0,
+    ) -> None:
+        """BLAS in the operands' own type. A symmetry, which rules out scaling, comes out exact."""
+
+    def matmul(self, a: Array, b: Array, out: Array | None = None) -> Array:
+        """The array library's product of anything, in native arithmetic."""
+
+    def update(self, out: Array, product: Array, alpha: complex, beta: complex) -> None:
+        """out = alpha·product + beta·out, which may spoil `product`. `beta` is not zero."""
+
+    def arena(self, memory: int | Array) -> AbstractContextManager[object]:
+        """Inside, new arrays come out of this array, or one run of so many bytes, unless nested."""
+
+    def room(self) -> int | None:
+        """The bytes that are free in the open arena."""
+
+    def lasting(self) -> AbstractContextManager[object]:
+        """Inside, new arrays are no part of any arena."""
+
+    def aside(self) -> AbstractContextManager[object]:
+        """Work that is `lasting`, and done when the block ends. The caller's stream is left alone."""
+
+    def capturing(self) -> bool:
+        """Whether work is being captured in a CUDA graph."""
+
+    def pin(self, array: Array) -> Array:
+        """Keep an array for good if a graph that is being captured may use it."""
+
+    def synchronize(self) -> None:
+        """Wait for the current stream."""

@@ -1,141 +1,184 @@
-"""The accuracy contract, and the proof that a number of moduli meets it on given data.
+"""The accuracy contract, and the proof that a scheme meets it on given data.
 
-Scaling and rounding moves each entry of a row by at most δ, half its quantum. The integer product
-is exact, so entry ij of the result is off by at most
+A scheme's `ErrorTerms` bound the error of entry ij. Each certificate compares that with
+Ua·Ub·h, for a unit U of each row and column, and a share h of the entry:
 
-    δa·‖b‖₁ + δb·‖a‖₁ + k·δa·δb + the last rounding.
+    "norms"       U = ‖a‖₂       h = 1
+    "rows"        U = √k·θ       h = ha + hb, with ha = mean of min(|a|/θ, 1), less ½
+    "magnitudes"  U ≈ ‖a‖₁       h = min(ha, hb), from a product of magnitudes
+    "span"        U = 2^e(a)     h = 2^-ESC
 
-Both bounds compare this with Ua·Ub·(ha + hb), for a unit U and a share h of each row and column:
-
-    "norm"   U = ‖a‖₂    h = ½
-    "entry"  U = √k·θ    h = mean of min(|a|/θ, 1), less ½
-
-The second is a lower bound on (|A||B|)ij for any knees θ > 0, since xy ≥ x + y - 1 on [0, 1]².
+The first is the yardstick of bound="norm". The rest are lower bounds on (|A||B|)ij; the second for
+any knees θ > 0, since xy ≥ x + y - 1 on [0, 1]². Nothing here waits for a GPU but `Certificate.first`.
 """
 
 import math
-from dataclasses import dataclass, fields
+from bisect import bisect_left
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
 from functools import cached_property, lru_cache
+from operator import add
 
 import numpy as np
 
-from hpcmix.core.arrays import Array, Floats, Mask
+from hpcmix.core.arrays import Array, Mask
 from hpcmix.core.plan import Bound
-from hpcmix.products.moduli import PLANE_COUNTS, basis
+from hpcmix.products.formats.base import ErrorTerms, Ladder, Scheme
 from hpcmix.products.scan import RowStats
 
 UNIT_ROUNDOFF = 2.0**-53
-LAST_ROUNDING = 2 * UNIT_ROUNDOFF
 
 # Covers the rounding errors of the certificate's own arithmetic.
 _SAFETY = 1 + 2.0**-20
-_EXPONENT_MASK = 0x7FF << 52
+_NO_SHARE = 2.0**-300  # any error at all, over this, exceeds every rtol
 
 
-def native_bound(k: int, unit_roundoff: float = UNIT_ROUNDOFF) -> float:
+def native_bound(k: int, parts: int = 1, unit_roundoff: float = UNIT_ROUNDOFF) -> float:
     """What a native product of inner size k guarantees, entry by entry."""
-    return (k + 2) * unit_roundoff
+    return (k + 2) * unit_roundoff * math.sqrt(parts)
 
 
-def native_level(k: int) -> float:
+def native_level(k: int, parts: int = 1) -> float:
     """The bound to plan for if real errors are to be level with a native product's."""
-    return min(native_bound(k), 4 * math.sqrt(k) * UNIT_ROUNDOFF)
-
-
-def scales(norms: Array, planes: int, k: int) -> Array:
-    """The largest powers of two that keep rows with these norms from wrapping, on any device."""
-    ratios = basis(planes).norm_limit(k) / norms
-    return (ratios.view(np.int64) & _EXPONENT_MASK).view(np.float64)
+    return min(k + 2, 4 * math.sqrt(k)) * UNIT_ROUNDOFF * math.sqrt(parts)
 
 
 @dataclass(frozen=True)
 class Side:
-    """The rows of A, or the columns of B, in the terms of one bound."""
+    """The rows of A, or the columns of B, in the terms of one certificate."""
 
-    norm: Floats
-    grain: Floats
-    per_unit: Floats
+    norm: Array
+    ceiling: Array
+    grain: Array
+    per_unit: Array
     """1/U; zero for a row of zeros."""
-    spread: Floats
+    spread: Array
     """‖a‖₁/U."""
-    share: Floats
+    share: Array
 
     @classmethod
-    def of(cls, stats: RowStats, bound: Bound) -> "Side":
+    def of(cls, stats: RowStats, per_unit: Array, share: Array) -> "Side":
+        per_unit = ~stats.zero * per_unit
+        spread = stats.sum_above * per_unit
+        return cls(stats.norm, stats.ceiling, stats.grain, per_unit, spread, share)
+
+    @classmethod
+    def scanned(cls, stats: RowStats, bound: Bound) -> "Side":
         if bound == "norm":
-            unit, share = stats.norm_below(), np.full(len(stats.zero), 0.5)
-        else:
-            unit = math.sqrt(stats.length) * stats.knee()
-            share = np.where(stats.zero, 0.5, stats.fill() - 0.5 * _SAFETY)
-        per_unit = ~stats.zero / unit
-        return cls(stats.norm_above, stats.grain, per_unit, stats.sum_above * per_unit, share)
+            return cls.of(stats, 1 / stats.norm_below(), np.full_like(stats.norm, 0.5))
+        share = np.where(stats.zero, 0.5, stats.fill() - 0.5 * _SAFETY)
+        return cls.of(stats, stats.weight / math.sqrt(stats.length), share)
 
     def only(self, rows: Mask) -> "Side":
+        if rows.all():
+            return self
         return Side(*(getattr(self, field.name)[rows] for field in fields(self)))
 
     @cached_property
-    def worst_spread(self) -> float:
-        return float(self.spread.max())
+    def worst_spread(self) -> Array:
+        return self.spread.max()
 
     @cached_property
-    def least_share(self) -> float:
-        return float(self.share.min())
+    def least_share(self) -> Array:
+        return self.share.min()
 
     @cached_property
-    def _worst_norm(self) -> float:
-        return float((self.norm * self.per_unit).max())
+    def _worst_norm(self) -> Array:
+        return (self.norm * self.per_unit).max()
 
     @cached_property
-    def _exact_limit(self) -> float:
-        with np.errstate(over="ignore"):  # a subnormal beside ordinary numbers
-            return float((self.norm / self.grain).max())
+    def _worst_ceiling(self) -> Array:
+        return (self.ceiling * self.per_unit).max()
 
-    def rounding(self, planes: int, k: int) -> float:
-        """The largest δ/U. A row that scales to whole numbers has δ = 0."""
-        scale = scales(self.norm, planes, k)
-        return float(((self.grain * scale < 1) * self.per_unit / scale).max()) / 2
+    @cached_property
+    def _exact_limit(self) -> Array:
+        return (self.norm / self.grain).max()
 
-    def hoped_rounding(self, planes: int, k: int) -> float:
-        """`rounding`, were scales not held to powers of two. It costs no pass over the rows."""
-        limit = basis(planes).norm_limit(k)
-        return 0.0 if limit >= self._exact_limit else self._worst_norm / limit / 2
+    def coarseness(self, scheme: Scheme, k: int) -> Array:
+        """The largest 1/(scale·U) of the rows that the scheme rounds."""
+        scale = scheme.scales_for(self.norm if scheme.by_norm else self.ceiling, k)
+        rounded = self.grain * scale < 1 if scheme.keeps_integers else True
+        return (rounded * self.per_unit / scale).max()
 
-    def difficulty(self) -> Floats:
-        """About proportional to the scaled norm that each row needs against its like."""
+    def hoped_coarseness(self, scheme: Scheme, k: int) -> Array:
+        """`coarseness`, were scales not held to powers of two. It costs no pass over the rows."""
+        limit = scheme.limit(k)
+        if limit < 1:
+            return math.inf
+        if scheme.keeps_integers and limit >= self._exact_limit:
+            return 0.0
+        return (self._worst_norm if scheme.by_norm else self._worst_ceiling) / limit
+
+    def difficulty(self) -> Array:
+        """About the scaled norm that each row needs against its like, at an rtol of 1."""
         with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
             needed = self.norm * self.per_unit * self.spread / self.share
         return np.where(self.share > 0, needed, np.inf)
 
 
-def _bound(left: Side, right: Side, left_rounding: float, right_rounding: float, k: int) -> float:
-    error = (
-        left_rounding * right.worst_spread
-        + right_rounding * left.worst_spread
-        + k * left_rounding * right_rounding
-    )
-    if left_rounding == right_rounding == 0:
-        return LAST_ROUNDING
-    share = left.least_share + right.least_share
-    return (error / share + LAST_ROUNDING) * _SAFETY if share > 0 else math.inf
+@dataclass(frozen=True)
+class Certificate:
+    name: str
+    left: Side
+    right: Side
+    k: int
+    join: Callable[[Array, Array], Array] = add
+    """Makes an entry's share from its row's and its column's."""
 
+    @classmethod
+    def scanned(cls, left: RowStats, right: RowStats, bound: Bound) -> "Certificate":
+        """The tier that needs only the scans."""
+        a = Side.scanned(left, bound)
+        b = a if right is left else Side.scanned(right, bound)
+        return cls("norms" if bound == "norm" else "rows", a, b, left.length)
 
-def moduli_needed(left: Side, right: Side, k: int, rtol: float) -> tuple[int, float] | None:
-    """The fewest moduli that keep every entry within `rtol`, and the bound that they prove."""
-    for planes in PLANE_COUNTS:
-        if basis(planes).norm_limit(k) < 1:
-            continue
-        hoped = left.hoped_rounding(planes, k), right.hoped_rounding(planes, k)
-        if _bound(left, right, *hoped, k) > rtol:
-            continue
-        rounding = left.rounding(planes, k)
-        other = rounding if right is left else right.rounding(planes, k)
-        if (proved := _bound(left, right, rounding, other, k)) <= rtol:
-            return planes, proved
-    return None
+    @classmethod
+    def spanned(cls, left: RowStats, right: RowStats, span: Array) -> "Certificate":
+        share = np.exp2(-span.astype(np.float64))
+        a, b = (Side.of(stats, 2 / stats.ceiling, share) for stats in (left, right))
+        return cls("span", a, b, left.length, np.minimum)
+
+    def only(self, rows: Mask, columns: Mask) -> "Certificate":
+        left = self.left.only(rows)
+        return replace(
+            self, left=left, right=left if self.right is self.left else self.right.only(columns)
+        )
+
+    @cached_property
+    def _share(self) -> Array:
+        return np.maximum(self.join(self.left.least_share, self.right.least_share), _NO_SHARE)
+
+    def bound(
+        self,
+        scheme: Scheme,
+        terms: ErrorTerms | None = None,
+        coarseness: Callable[[Side, Scheme, int], Array] = Side.coarseness,
+    ) -> Array:
+        """The rtol proved for `scheme`, or for arrays of `terms` of schemes that scale as it does."""
+        rounding, cross, floor = terms or scheme.error_terms(self.k)
+        left, right = self.left, self.right
+        a = coarseness(left, scheme, self.k) * rounding
+        b = a if right is left else coarseness(right, scheme, self.k) * rounding
+        error = a * right.worst_spread + b * left.worst_spread + cross * self.k * a * b
+        return error / self._share * (_SAFETY + floor) + floor
+
+    @np.errstate(over="ignore", invalid="ignore")  # rows whose entries lie very far apart
+    def first(self, ladder: Ladder, rtol: float) -> tuple[Scheme, float] | None:
+        """The first scheme that keeps every entry within `rtol`, and the bound that it proves."""
+
+        def hopeful(scheme: Scheme) -> bool:
+            return bool(self.bound(scheme, None, Side.hoped_coarseness) <= rtol)
+
+        for scheme in ladder[bisect_left(ladder, True, key=hopeful) :]:
+            if scheme.limit(self.k) >= 1 and (proved := float(self.bound(scheme))) <= rtol:
+                return scheme, proved
+        return None
 
 
 @lru_cache(256)
-def moduli_expected(k: int, bound: Bound, rtol: float) -> int:
-    """About the moduli that dense N(0,1) data needs, known before any data is read."""
-    radius = math.sqrt(k) * (1.5 if bound == "norm" else 5) / rtol
-    return next((n for n in PLANE_COUNTS if basis(n).radius >= radius), PLANE_COUNTS[-1])
+def expected(ladder: Ladder, k: int, bound: Bound, rtol: float) -> Scheme | None:
+    """About what dense N(0,1) data needs, known before any data is read."""
+    unit, share = (math.sqrt(k), 0.5) if bound == "norm" else (0.8 * math.sqrt(k), 0.17)
+    typical = Side(*np.array([[1.05 * math.sqrt(k), 8, 1e-99, 1 / unit, 0.85 * k / unit, share]]).T)
+    found = Certificate("", typical, typical, k).first(ladder, rtol)
+    return found[0] if found else None

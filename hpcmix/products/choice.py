@@ -1,132 +1,123 @@
-"""Choosing how to compute a product: which rows to emulate, and whether that is faster."""
+"""What is known of a product before its data is read: the accuracy it needs, and what may pay."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
+import math
+from functools import lru_cache
 from typing import NamedTuple
 
-import numpy as np
+from hpcmix.core.errors import AccuracyError
+from hpcmix.core.plan import Bound, Method
+from hpcmix.products.backend import Backend
+from hpcmix.products.bounds import expected, native_bound, native_level
+from hpcmix.products.formats.base import Ladder
+from hpcmix.products.formats.crt import crt_ladder
+from hpcmix.products.formats.slices import halves_ladder, slices_ladder
+from hpcmix.products.schedule import Setting, native_seconds, scan_seconds, schedule
+from hpcmix.products.shape import Shape
+from hpcmix.products.single import single_bound, single_bytes
 
-from hpcmix.core.arrays import Mask, ceil_div
-from hpcmix.core.plan import Bound
-from hpcmix.products.bounds import Side, moduli_needed
-from hpcmix.products.scan import RowStats
+# Below this, emulation's launches alone outlast a native product on any GPU.
+_LEAST_WORK = 512**3
+_MARGIN = 0.96  # of the native time, since the model is not exact and certifying may fail
+_RIVALS = 1.3  # a method expected to take this much longer than the best is not tried
 
-BLOCK = 256
-"""Residue planes hold whole blocks of this many rows."""
-
-_TILE_OVERHEAD = 384  # starting and storing a tile takes as long as this much more depth
-_ONE_MODULUS = 16.0  # about what one more modulus multiplies the scaled norms by
-_CUTS = (_ONE_MODULUS**4, _ONE_MODULUS**2, _ONE_MODULUS)
-
-
-def padded(count: int) -> int:
-    """`count`, rounded up to whole blocks."""
-    return BLOCK * ceil_div(count, BLOCK)
-
-
-def int8_operations(entries: float, k: int, planes: int) -> float:
-    return 2 * planes * entries * (k + _TILE_OVERHEAD)
+_LADDERS = {"crt": crt_ladder, "slices": slices_ladder, "fp16": halves_ladder}
 
 
-class Shape(NamedTuple):
-    m: int
-    n: int
-    k: int
-    symmetric: bool
+class Request(NamedTuple):
+    """What a plan and a call's arguments ask of a product."""
+
+    rtol: float | None
+    bound: Bound
+    method: Method
+    cap: int | None
+    firm: bool
+    """Whether `rtol` was an argument, so that one below FP64's own bound rules native out."""
+    sync: bool
 
 
-@dataclass(frozen=True)
-class Emulation:
-    """A certified way to emulate some rows of A against some columns of B."""
+class Outlook(NamedTuple):
+    setting: Setting
+    rtol: float
+    """To plan for."""
+    reason: str
+    ladders: tuple[Ladder, ...] = ()
+    """The methods worth certifying, the most promising first."""
+    forced: bool = False
+    """Whether to emulate as much as possible, however long it takes."""
+    hoped: float = 0.0
+    """Seconds after the scans, if the data is ordinary."""
+    single: bool = False
+    """Whether FP32 is to be tried before FP64, for what is not emulated."""
+    baseline: float = math.inf
+    """Seconds that emulation must beat."""
 
-    planes: int
-    bound: float
-    rows: Mask
-    columns: Mask
-
-    @cached_property
-    def native_share(self) -> float:
-        emulated = np.count_nonzero(self.rows) * np.count_nonzero(self.columns)
-        return 1 - int(emulated) / (self.rows.size * self.columns.size)
-
-
-@dataclass(frozen=True)
-class Rates:
-    """A device's measured speeds, and the model of a product's time that rests on them."""
-
-    fp64: float
-    int8: float
-    """Operations a second; those in INT8 as `int8_operations` counts them."""
-    memory: float
-    """Bytes a second."""
-    latency: float
-    """Seconds that the smallest emulated product takes."""
-
-    def native_seconds(self, shape: Shape) -> float:
-        m, n, k, symmetric = shape
-        return max((1 if symmetric else 2) * m * n * k / self.fp64, 8 * (m + n) * k / self.memory)
-
-    def scan_seconds(self, shape: Shape) -> float:
-        """The scans' second pass is partly served by the cache."""
-        rows = shape.m if shape.symmetric else shape.m + shape.n
-        return self.latency + 12 * rows * shape.k / self.memory
-
-    def emulated_seconds(self, shape: Shape, planes: int, native_share: float = 0.0) -> float:
-        """What is left to do after the scans."""
-        m, n, k, symmetric = shape
-        m, n = padded(m), padded(n)
-        rows, entries = (m, m * (m + BLOCK) / 2) if symmetric else (m + n, m * n)
-        traffic = (8 + planes) * rows * k + planes * entries + 8 * m * n
-        multiplying = int8_operations(entries, k, planes) / self.int8
-        seconds = multiplying + traffic / self.memory
-        if native_share:
-            seconds += native_share * 2 * m * n * k / self.fp64 + 8 * (m + n) * k / self.memory
-        return seconds
+    @property
+    def native(self) -> bool:
+        return not (self.ladders or self.single)
 
 
-def _selections(side: Side, usable: Mask) -> Iterator[Mask]:
-    """Ever smaller sets of rows, which leave out those much harder than the median."""
-    difficulty = np.where(usable, side.difficulty(), np.inf)
-    ordinary = difficulty[(difficulty > 0) & (difficulty < np.inf)]
-    median = np.median(ordinary) if ordinary.size else 0.0
-    for cut in _CUTS:
-        yield difficulty <= cut * median
+def beyond_native(shape: Shape, request: Request) -> bool:
+    return bool(request.firm and (request.rtol or 1) < native_bound(shape.k, shape.parts))
 
 
-def emulations(left: RowStats, right: RowStats, bound: Bound, rtol: float) -> Iterator[Emulation]:
-    """Certified emulations, each leaving more rows and columns to FP64 than the one before."""
-    a = Side.of(left, bound)
-    b = a if right is left else Side.of(right, bound)
-
-    def candidates() -> Iterator[tuple[Mask, Mask]]:
-        yield left.usable, right.usable
-        yield from zip(_selections(a, left.usable), _selections(b, right.usable), strict=True)
-
-    tried = set()
-    for rows, columns in candidates():
-        kept = np.count_nonzero(rows), np.count_nonzero(columns)
-        if kept in tried or not all(kept):
-            continue
-        tried.add(kept)
-        some_a = a if kept[0] == rows.size else a.only(rows)
-        some_b = some_a if b is a else b if kept[1] == columns.size else b.only(columns)
-        if needed := moduli_needed(some_a, some_b, left.length, rtol):
-            yield Emulation(*needed, rows, columns)
+def refusal(shape: Shape, request: Request, cause: str) -> AccuracyError:
+    return AccuracyError(
+        f"rtol = {request.rtol:g} is below FP64's own bound of "
+        f"{native_bound(shape.k, shape.parts):.3g} at k = {shape.k}, and {cause}"
+    )
 
 
-def fastest(
-    options: Iterator[Emulation], shape: Shape, rates: Rates, good_enough: int
-) -> Emulation | None:
-    """The option that the model finds fastest, or None if a native product beats them all.
+def _weighed(backend: Backend, view: Outlook, bound: Bound, single: bool) -> Outlook:
+    """Weigh every method by the device's rates."""
+    setting, shape, rates = view.setting, view.setting.shape, backend.rates
+    baseline = _MARGIN * native_seconds(shape, rates)
+    if single := single and native_seconds(shape, rates, single=True) < baseline:
+        baseline = native_seconds(shape, rates, single=True)
+    hopes = []
+    for ladder in (make(shape.parts) for make in _LADDERS.values() if backend.emulates):
+        if scheme := expected(ladder, shape.k, bound, view.rtol):
+            plan = schedule(scheme, setting)
+            if plan.memory <= setting.workspace:
+                hopes.append((plan.seconds, ladder))
+    hopes.sort(key=lambda hope: hope[0])
+    hoped = hopes[0][0] if hopes else math.inf
+    most = min(_RIVALS * hoped, baseline - scan_seconds(setting, rates))
+    ladders = tuple(ladder for seconds, ladder in hopes if seconds < most)
+    reason = "faster" if ladders or single else "native is faster for this shape"
+    return view._replace(
+        reason=reason, ladders=ladders, hoped=hoped, single=single, baseline=baseline
+    )
 
-    The search stops at an option with no more than `good_enough` planes, since it keeps the
-    device waiting.
-    """
-    best, least = None, rates.native_seconds(shape)
-    for option in options:
-        if (seconds := rates.emulated_seconds(shape, option.planes, option.native_share)) < least:
-            best, least = option, seconds
-        if option.planes <= good_enough:
-            break
-    return best
+
+@lru_cache(1024)
+def outlook(
+    backend: Backend, shape: Shape, request: Request, kept: tuple[bool, bool] = (False, False)
+) -> Outlook:
+    level, method = native_level(shape.k, shape.parts), request.method
+    rtol = request.rtol if request.firm and request.rtol else max(request.rtol or 0, level)
+    setting = Setting(shape, request.cap or backend.workspace, None, kept)
+    single = request.sync and single_bound(shape) <= rtol
+    single = single and single_bytes(shape) <= setting.workspace
+    large = shape.m * shape.n * shape.k * shape.parts**2 >= _LEAST_WORK
+
+    if beyond := beyond_native(shape, request):
+        if not request.sync:
+            raise refusal(shape, request, "sync=False cannot refuse data that misses it")
+        if method not in ("auto", "crt", "slices"):
+            raise refusal(shape, request, f'method = "{method}" cannot do better')
+    if method == "native":
+        return Outlook(setting, rtol, "asked for")
+    if method == "fp32":
+        reason = "asked for" if single else "FP32 cannot be used with this rtol and workspace"
+        return Outlook(setting, rtol, reason, single=single)
+    if large and backend.emulates:
+        setting = setting._replace(rates=backend.rates)
+    if method != "auto" or beyond:
+        reason = "beyond FP64's own bound" if beyond else "asked for"
+        ladder = _LADDERS.get(method, crt_ladder)(shape.parts)
+        return Outlook(setting, rtol, reason, (ladder,), forced=True)
+    if not large:
+        return Outlook(setting, rtol, "too small to gain from emulation")
+    if not (backend.emulates or single):
+        return Outlook(setting, rtol, "native is faster on this device")
+    return _weighed(backend, Outlook(setting, rtol, ""), request.bound, single)

@@ -1,106 +1,141 @@
-"""`hpcmix.matmul`: checks its arguments, finds the device, and records what ran."""
+"""The public products: they find the device, check their arguments, and record what ran."""
 
 import math
 from contextlib import nullcontext
-from functools import cache
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from hpcmix.core.arrays import Array, namespace, on_gpu, to_host
-from hpcmix.core.devices import gpu_module, require_cupy
-from hpcmix.core.errors import AccuracyError, InputError
+from hpcmix.core.arrays import Array, namespace, on_gpu, packed, same_view, to_host
+from hpcmix.core.devices import require_cupy
+from hpcmix.core.errors import InputError
 from hpcmix.core.plan import Bound, Method, Plan, current_plan
-from hpcmix.core.record import Call, open_logs, stopwatch
-from hpcmix.products.backend import Backend
-from hpcmix.products.bounds import native_bound
-from hpcmix.products.cpu import CpuBackend
-from hpcmix.products.product import Outcome, product
-
-_CPU = CpuBackend()
-
-
-@cache
-def _gpu_backend(ordinal: int) -> Backend:
-    backend: Backend = gpu_module("hpcmix.products.gpu.device").GpuBackend(ordinal)
-    return backend
+from hpcmix.core.record import open_logs, stopwatch
+from hpcmix.products.arguments import as_operand, as_scalar, check_out, place, result_shape
+from hpcmix.products.batches import without_repeats
+from hpcmix.products.choice import Request
+from hpcmix.products.dispatch import Outcomes, Task, compute, has_symmetry
+from hpcmix.products.prepared import Prepared, unwrapped
+from hpcmix.products.recording import enter
+from hpcmix.products.route import Route, backend_of, route
+from hpcmix.products.span import UNBOUNDED, span
 
 
-def current_backend(gpu: bool) -> Backend:
-    """The back end of CuPy's current device, or of the CPU."""
-    return _gpu_backend(require_cupy().cuda.runtime.getDevice()) if gpu else _CPU
+def _request(plan: Plan, firm: bool) -> Request:
+    cap = plan.workspace.nbytes if on_gpu(plan.workspace) else plan.workspace  # type: ignore[union-attr]
+    return Request(plan.rtol, plan.bound, plan.method, cap, firm, plan.sync)
 
 
-def _operand(label: str, value: Any) -> Array:
-    array = value if on_gpu(value) else np.asarray(value)
-    if array.ndim == 0 or array.dtype.kind not in "biufc":
-        raise InputError(f"{label} must be a dense array of numbers, not {type(value).__name__}")
-    if isinstance(value, np.ma.MaskedArray):
-        raise InputError(f"{label} is a masked array: fill it first")
-    return array
-
-
-def _place(array: Array) -> str:
-    return f"GPU {array.device.id}" if on_gpu(array) else "the host"
-
-
-def _result_shape(a: Array, b: Array) -> tuple[int, ...]:
-    if a.shape[-1] != b.shape[-min(2, b.ndim)]:
-        raise InputError(f"cannot multiply shapes {a.shape} and {b.shape}: the inner sizes differ")
-    if a.ndim == b.ndim == 2:
-        return len(a), b.shape[1]
-    try:
-        batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    except ValueError:
-        raise InputError(f"shapes {a.shape} and {b.shape} do not broadcast") from None
-    return (*batch, *a.shape[-2:-1], *b.shape[1:][-1:])
-
-
-def _check_out(out: Any, a: Array, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
-    if not (on_gpu(out) or isinstance(out, np.ndarray)):
-        raise InputError(f"out must be an array, not {type(out).__name__}")
-    if _place(out) != _place(a):
-        raise InputError(f"out is on {_place(out)}, but the operands are on {_place(a)}")
-    if out.shape != shape or out.dtype != dtype:
-        raise InputError(f"out is {out.dtype} {out.shape}, but the result is {dtype} {shape}")
-    if not on_gpu(out) and not out.flags.writeable:
-        raise InputError("out is read-only")
-
-
-def _other_product(a: Array, b: Array, plan: Plan, firm: bool) -> tuple[Array, Outcome]:
-    """Anything but two non-empty FP64 matrices."""
-    k, dtype = a.shape[-1], np.result_type(a.dtype, b.dtype)
-    bound = 0.0
-    if dtype.kind in "fc" and a.size and b.size:
-        bound = native_bound(k, float(np.finfo(dtype).eps) / 2)
-        bound *= math.sqrt(2) if dtype.kind == "c" else 1
-    if firm and plan.rtol and plan.rtol < bound:
-        raise AccuracyError(
-            f"rtol = {plan.rtol:g} is below the native bound of {bound:.3g} for {dtype} at "
-            f"k = {k}, and only products of two float64 matrices are emulated"
-        )
-    return a @ b, Outcome(bound, "only products of two float64 matrices are emulated")
-
-
-def _fp64_product(
-    backend: Backend, a: Array, b: Array, out: Array | None, plan: Plan, firm: bool
-) -> tuple[Array, Outcome]:
-    xp = backend.xp
-    a, b = a.astype(np.float64, copy=False), b.astype(np.float64, copy=False)
-    if (
-        out is None
-        or not out.flags.c_contiguous
-        or xp.may_share_memory(out, a)
-        or xp.may_share_memory(out, b)
-    ):
-        out = xp.empty((len(a), b.shape[1]))
-    return out, product(backend, a, b, out, plan, firm)
+def _at_once(a: Any, b: Any, out: Any, plan: Plan, firm: bool) -> Array | None:
+    """The array library's own product, if that is all there is to do. Small products need haste."""
+    kind, ordinal = type(a), None
+    if kind is not type(b) or plan.device != "auto" or not plan.sync or open_logs():
+        return None
+    if kind is not np.ndarray:
+        if not on_gpu(a) or (ordinal := a.data.device_id) != b.data.device_id:
+            return None
+        if ordinal != require_cupy().cuda.runtime.getDevice():
+            return None
+    if not (a.ndim and b.ndim and a.dtype.kind in "fc" and b.dtype.kind in "fc"):
+        return None
+    if a.ndim + b.ndim > 4 and 0 in a.strides[:-2] + b.strides[:-2]:
+        return None
+    way = route(ordinal, a.shape, b.shape, a.dtype, b.dtype, _request(plan, firm))
+    if not way.native or (way.may_mirror and has_symmetry(a, b)):
+        return None
+    if out is not None:
+        if type(out) is not kind or out.shape != way.shape or out.dtype != way.dtype:
+            return None
+        if not (out.flags.writeable if ordinal is None else out.data.device_id == ordinal):
+            return None
+        overlaps = way.backend.xp.may_share_memory
+        if not out.flags.c_contiguous or overlaps(out, a) or overlaps(out, b):
+            return None
+    return way.backend.matmul(a, b, out)
 
 
 def _moved(array: Array, gpu: bool) -> Array:
     if on_gpu(array) == gpu:
         return array
     return require_cupy().asarray(array) if gpu else to_host(array)
+
+
+def _check_workspace(plan: Plan, task: Task, out: Array, home: bool) -> None:
+    gpu, workspace = on_gpu(task.a), plan.workspace
+    if not plan.sync and gpu != home:
+        raise InputError(
+            f'sync = False cannot wait for the copies that device = "{plan.device}" needs'
+        )
+    if not plan.sync and gpu and not on_gpu(workspace):
+        raise InputError(
+            f"sync = False needs a workspace allocated beforehand, not workspace = {workspace}: "
+            'give one such as cupy.empty(2**30, "uint8")'
+        )
+    if gpu and on_gpu(workspace):
+        if place(workspace) != place(task.a):
+            raise InputError(f"workspace is on {place(workspace)}, but a is on {place(task.a)}")
+        for label, array in {"a": task.a, "b": task.b, "out": out}.items():
+            if namespace(array).may_share_memory(workspace, array):
+                raise InputError(f"workspace overlaps {label}")
+
+
+def _in_workspace(way: Route, task: Task, out: Array, plan: Plan, request: Request) -> Outcomes:
+    if not (on_gpu(out) and on_gpu(plan.workspace)):
+        return compute(way, task, out, request)
+    try:
+        with way.backend.arena(plan.workspace):
+            return compute(way, task, out, request)
+    except MemoryError as error:
+        raise InputError(f"workspace = {request.cap} bytes is too small: {error}") from error
+
+
+def _pair(a: Any, b: Any) -> tuple[Array, Array, tuple[int, ...]]:
+    a, b = as_operand("a", a), as_operand("b", b)
+    if place(a) != place(b):
+        raise InputError(f"a is on {place(a)}, but b is on {place(b)}")
+    return a, b, result_shape(a.shape, b.shape)
+
+
+def _general(task: Task, out: Array | None, plan: Plan, firm: bool, name: str | None) -> Array:
+    (given_a, kept_a), (given_b, kept_b) = unwrapped(task.a, 0), unwrapped(task.b, 1)
+    a, b, shape = _pair(given_a, given_b)
+    dtype, home = np.result_type(a.dtype, b.dtype), on_gpu(a)
+    alpha, beta = task.alpha, task.beta
+    if not (type(alpha) is type(beta) is int and (alpha, beta) == (1, 0)):
+        alpha, beta = as_scalar("alpha", alpha, dtype), as_scalar("beta", beta, dtype)
+    if out is not None:
+        check_out(out, a, shape, dtype)
+    elif beta:
+        raise InputError(f"beta = {beta} needs an out to add to")
+    gpu, request = home if plan.device == "auto" else plan.device == "gpu", _request(plan, firm)
+
+    with a.device if home else nullcontext():
+        xp = require_cupy() if gpu else np
+        stop = stopwatch(xp) if open_logs() else None
+        borrowed = home and (a is not given_a or b is not given_b)
+        turned = gpu != home and a.ndim == b.ndim == 2 and same_view(a, b.T)
+        a = _moved(without_repeats(a), gpu)
+        b = a.T if turned else _moved(without_repeats(b), gpu)
+        ordinal = a.data.device_id if gpu else None
+        way = route(ordinal, a.shape, b.shape, a.dtype, b.dtype, request)
+        if out is not None and (beta or gpu == home):
+            result = _moved(out, gpu)
+        else:
+            result = xp.empty(shape, dtype)
+        task = Task(a, b, (kept_a, kept_b), alpha, beta)
+        if plan.workspace is not None or not plan.sync:
+            _check_workspace(plan, task, result, home)
+        outcomes = _in_workspace(way, task, result, plan, request)
+        if borrowed and plan.sync:  # the other library is free to reuse their memory
+            way.backend.synchronize()
+        result = _moved(result, home)
+        if out is not None and result is not out:
+            namespace(out).copyto(out, result)
+        if stop:
+            flops = (8.0 if dtype.kind == "c" else 2.0) * math.prod(shape) * a.shape[-1]
+            enter(outcomes, name=name, device=way.backend.name, flops=flops, elapsed=stop())
+    return out if out is not None else result if shape or home else result[()]
 
 
 def matmul(
@@ -112,50 +147,84 @@ def matmul(
     method: Method | None = None,
     out: Array | None = None,
     name: str | None = None,
+    workspace: int | Array | None = None,
+    sync: bool | None = None,
 ) -> Array:
     """`a @ b`, by the fastest arithmetic that is proved to meet `rtol` on this data.
 
     With `bound="entry"`, entry ij is off by at most rtol·(|a| @ |b|)[i, j]. With `bound="norm"`
     it is off by at most rtol·‖a[i]‖₂·‖b[:, j]‖₂. The default `rtol` is FP64's own bound,
-    (k + 2)·2⁻⁵³; a tighter one is met by emulation or refused with `AccuracyError`.
+    (k + 2)·2⁻⁵³, times √2 if complex; a tighter one is met or refused with `AccuracyError`.
 
-    `method` is "auto", "native" or "crt" (emulation in INT8); none weakens the bound. Arguments
-    left as None come from the ambient `precision`, and `name` labels the call in a `record`.
-    NumPy operands give a NumPy result and CuPy operands a CuPy one. `out` may be an operand.
+    `method` is "auto", "native", "crt", "slices", "fp32" or "fp16"; none weakens the bound.
+    Arguments left as None come from the ambient `precision`, and `name` labels the call in a
+    `record`. NumPy operands give a NumPy result and CuPy operands a CuPy one, by NumPy's rules for
+    vectors and batches. `out` may be an operand.
     """
-    plan = current_plan(rtol=rtol, bound=bound, method=method)
-    a, b = _operand("a", a), _operand("b", b)
-    if _place(a) != _place(b):
-        raise InputError(f"a is on {_place(a)}, but b is on {_place(b)}")
-    shape, dtype = _result_shape(a, b), np.result_type(a.dtype, b.dtype)
-    if out is not None:
-        _check_out(out, a, shape, dtype)
-    home = on_gpu(a)
-    gpu = home if plan.device == "auto" else plan.device == "gpu"
-    logs = open_logs()
+    plan, firm = current_plan(rtol, bound, method, None, workspace, sync), rtol is not None
+    if (result := _at_once(a, b, out, plan, firm)) is not None:
+        return result
+    return _general(Task(a, b, (None, None), 1, 0), out, plan, firm, name)
 
-    with a.device if home else nullcontext():
-        backend = current_backend(gpu)
-        stop = stopwatch(backend.xp) if logs else None
-        a, b, firm = _moved(a, gpu), _moved(b, gpu), rtol is not None
-        if dtype == np.float64 and a.ndim == b.ndim == 2 and a.size and b.size:
-            target = out if gpu == home else None
-            result, outcome = _fp64_product(backend, a, b, target, plan, firm)
-        else:
-            result, outcome = _other_product(a, b, plan, firm)
-        result = _moved(result, home)
-        if out is not None and result is not out:
-            namespace(out).copyto(out, result)
-            result = out
-        if stop:
-            call = Call(
-                name=name,
-                device=backend.name,
-                method="crt" if outcome.planes else "native",
-                flops=2.0 * math.prod(shape) * a.shape[-1],
-                elapsed=stop(),
-                **vars(outcome),
-            )
-            for log in logs:
-                log.append(call)
-    return result
+
+def gemm(
+    a: Any,
+    b: Any,
+    *,
+    alpha: complex = 1,
+    beta: complex = 0,
+    out: Array | None = None,
+    rtol: float | None = None,
+    bound: Bound | None = None,
+    method: Method | None = None,
+    name: str | None = None,
+    workspace: int | Array | None = None,
+    sync: bool | None = None,
+) -> Array:
+    """`out = alpha * (a @ b) + beta * out`, with the product as `matmul` gives it.
+
+    As in BLAS, `out` is not read if `beta` is zero, nor are `a` and `b` if `alpha` is.
+    """
+    plan = current_plan(rtol, bound, method, None, workspace, sync)
+    return _general(Task(a, b, (None, None), alpha, beta), out, plan, rtol is not None, name)
+
+
+def _matrix(label: str, value: Any) -> Array:
+    matrix = as_operand(label, unwrapped(value, 0)[0])
+    if matrix.ndim != 2:
+        raise InputError(f"{label} has shape {matrix.shape}, but it must be a matrix")
+    return matrix
+
+
+def prepare(a: Any) -> Prepared:
+    """A snapshot of a matrix that keeps its scan and its planes from one product to the next.
+
+    Use it in place of `a` on either side of `matmul`, `gemm` or `@`. It has the same results.
+    """
+    matrix = _matrix("a", a)
+    with matrix.device if on_gpu(matrix) else nullcontext():
+        backend = backend_of(matrix.device.id if on_gpu(matrix) else None)
+        snapshot = matrix.astype(matrix.dtype.newbyteorder("="), order="C")
+        backend.synchronize()
+    return Prepared.of(backend, snapshot)
+
+
+def exponent_span(a: Any, b: Any, block: int = 1) -> float:
+    """ADP's Exponent Span Capacity: the bits beyond 53 that fixed point needs for `a @ b`.
+
+    It is the most, over entries that have a nonzero term, by which the exponent of the largest term
+    falls short of the largest exponents of the entry's row and column added together. With `block`
+    above 1 it is estimated, never too low, from runs of so many entries, and may be infinite.
+    """
+    a, b, _ = _pair(_matrix("a", a), _matrix("b", b))
+    if not (isinstance(block, Integral) and block > 0):
+        raise InputError(f"block = {block!r}, but it must be a positive whole number")
+    if not (a.size and b.size):
+        return 0.0
+    with a.device if on_gpu(a) else nullcontext():
+        for label, matrix in {"a": a, "b": b}.items():
+            if not np.isfinite(matrix).all():
+                raise InputError(f"{label} holds Inf or NaN, which have no exponent")
+        left, right = (packed(x.astype(np.result_type(x.dtype, "d"), copy=False)) for x in (a, b.T))
+        found = int(span(backend_of(a.device.id if on_gpu(a) else None), left, right, int(block)))
+    return math.inf if found >= UNBOUNDED else float(found)

@@ -4,72 +4,92 @@ import math
 from dataclasses import dataclass
 from functools import cache
 
-MODULI = (
-    *(256, 255, 253, 251, 247, 241, 239, 233, 229, 227),
-    *(223, 217, 211, 199, 197, 193, 191, 181, 179, 173),
-)
-PLANE_COUNTS = range(2, len(MODULI) + 1)
+# By the number of parts that an entry has. Modulo each of the complex ones, -1 has a square root
+# s, so re + s·im and re - s·im multiply separately: two products a modulus.
+MODULI = {
+    1: (
+        *(256, 255, 253, 251, 247, 241, 239, 233, 229, 227),
+        *(223, 217, 211, 199, 197, 193, 191, 181, 179, 173),
+    ),
+    2: (
+        *(241, 233, 229, 221, 205, 197, 193, 181, 173, 157, 149),
+        *(137, 113, 109, 101, 97, 89, 73, 61, 53, 37, 29),
+    ),
+}
 
-LIMB_BITS = 16
-"""Scaled inputs are cut into signed limbs this wide, whose weighted sums are exact in FP32."""
-
-DIGIT_BITS = 40
-"""Results are rebuilt in digits this wide, whose weighted sums are exact in FP64."""
+# Results are rebuilt in digits whose weighted sums are exact in FP64: their count and width.
+_NARROW, _WIDE = (3, 38), (4, 39)
 
 # Keeps every result clear of ±P/2, so that an estimate of its quotient by P rounds correctly.
 _HEADROOM = 1 - 2.0**-20
 
+Digits = tuple[float, ...]
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False)
 class Basis:
     """The first few moduli, with product P."""
 
     moduli: tuple[int, ...]
     radius: float
     """Just under √(P/2): the dot product of two integer rows with smaller norms cannot wrap."""
-    limb_weights: tuple[tuple[float, ...], ...]
-    """[modulus][limb]: 2^(LIMB_BITS·limb) mod p, of least magnitude."""
-    crt_digits: tuple[tuple[float, ...], ...]
-    """[modulus][digit]: the integer that is 1 mod this modulus and 0 mod the others."""
-    product_digits: tuple[float, ...]
-    """[digit]: P."""
-    quotient_weights: tuple[float, ...]
-    """[digit]: 2^(DIGIT_BITS·digit) / P."""
+    wide: bool
+    """Whether the kernels need their wider arithmetic."""
+    mixes: tuple[tuple[tuple[int, ...], ...], ...]
+    """[modulus][plane][part]: what each part of an entry is multiplied by, in each plane."""
+    radix: float
+    crt_digits: tuple[tuple[Digits, ...], ...]
+    """[modulus][part]: the weight of the planes' sum (real part) or difference (imaginary)."""
+    product_digits: Digits
+    """P."""
+    quotient_weights: Digits
+    """[digit]: radix^digit / P."""
 
-    def norm_limit(self, k: int) -> float:
-        """The largest 2-norm for a scaled row of length k. Rounding may add √k/2 to it."""
-        return self.radius - math.sqrt(k) / 2
 
-
-def _balanced(value: int, modulus: int) -> int:
+def balanced(value: int, modulus: int) -> int:
+    """The residue of least magnitude."""
     return (value + modulus // 2) % modulus - modulus // 2
 
 
-def _digits(value: int, count: int) -> tuple[float, ...]:
+def _digits(value: int, count: int, bits: int) -> Digits:
     """Signed digits, lowest first. The last takes whatever is left."""
     digits = []
     for _ in range(count - 1):
-        digits.append(_balanced(value, 1 << DIGIT_BITS))
-        value = (value - digits[-1]) >> DIGIT_BITS
+        digits.append(balanced(value, 1 << bits))
+        value = (value - digits[-1]) >> bits
     return tuple(map(float, [*digits, value]))
 
 
+def _mix(p: int, parts: int) -> tuple[tuple[int, ...], ...]:
+    if parts == 1:
+        return ((1,),)
+    root = next(s for s in range(p) if (s * s + 1) % p == 0)
+    return (1, root), (1, -root)
+
+
 @cache
-def basis(planes: int) -> Basis:
-    moduli = MODULI[:planes]
+def basis(count: int, parts: int) -> Basis:
+    moduli = MODULI[parts][:count]
     product = math.prod(moduli)
-    radius = math.sqrt(product / 2) * _HEADROOM
-    limbs = math.ceil(math.log2(2 * radius) / LIMB_BITS)
-    digits = math.ceil(product.bit_length() / DIGIT_BITS)
-    units = [_balanced(product // p * pow(product // p, -1, p), product) for p in moduli]
+    wide = product.bit_length() > math.prod(_NARROW)
+    digits, bits = _WIDE if wide else _NARROW
+    mixes = tuple(_mix(p, parts) for p in moduli)
+
+    def weight(p: int, factor: int) -> Digits:
+        """The integer that is 1/factor modulo p, and 0 modulo the others."""
+        others = product // p
+        return _digits(balanced(others * pow(others * factor, -1, p), product), digits, bits)
+
     return Basis(
         moduli=moduli,
-        radius=radius,
-        limb_weights=tuple(
-            tuple(float(_balanced(1 << LIMB_BITS * limb, p)) for limb in range(limbs))
-            for p in moduli
+        radius=math.sqrt(product / 2) * _HEADROOM,
+        wide=wide,
+        mixes=mixes,
+        radix=2.0**bits,
+        crt_digits=tuple(
+            tuple(weight(p, parts * factor) for factor in mix[0])
+            for p, mix in zip(moduli, mixes, strict=True)
         ),
-        crt_digits=tuple(_digits(unit, digits) for unit in units),
-        product_digits=_digits(product, digits),
-        quotient_weights=tuple((1 << DIGIT_BITS * digit) / product for digit in range(digits)),
+        product_digits=_digits(product, digits, bits),
+        quotient_weights=tuple((1 << bits * digit) / product for digit in range(digits)),
     )

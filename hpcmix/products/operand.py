@@ -1,35 +1,82 @@
-"""One side of an emulated product: its rows, their scan, and their residues."""
+"""One side of a product: its rows, their scan, and their planes."""
 
+from collections.abc import Callable
 from functools import cached_property
-from typing import NamedTuple
 
-from hpcmix.core.arrays import Array, fetch
-from hpcmix.products.backend import Backend
-from hpcmix.products.bounds import scales
-from hpcmix.products.scan import NORM, RowStats
-
-
-class Split(NamedTuple):
-    residues: Array
-    scales: Array
+from hpcmix.core.arrays import Array, Floats, fetch, parts_of
+from hpcmix.products.backend import Backend, Role
+from hpcmix.products.formats.base import Format, Split
+from hpcmix.products.scan import RowStats
 
 
 class Operand:
-    """The rows of A, or the columns of B. Making one queues its scan; only `stats` waits."""
+    """The `packed` rows of A, or columns of B. Nothing is read from them until it is asked for."""
+
+    keeps = False
+    """Whether planes are kept for the next product."""
 
     def __init__(self, backend: Backend, rows: Array) -> None:
-        self.rows = rows
-        self._backend = backend
-        self._scan = backend.scan(rows)
-        self._fetch = fetch(self._scan)
+        self.backend, self.rows = backend, rows
 
     def __len__(self) -> int:
         return len(self.rows)
 
     @cached_property
-    def stats(self) -> RowStats:
-        return RowStats(self._fetch(), self.rows.shape[1])
+    def scan(self) -> Array:
+        return self.backend.scan(self.rows)
 
-    def split(self, planes: int, part: slice = slice(None)) -> Split:
-        scale = scales(self._scan[NORM, part], planes, self.rows.shape[1])
-        return Split(self._backend.split(self.rows[part], scale, planes), scale)
+    @cached_property
+    def host_scan(self) -> Callable[[], Floats]:
+        """Taking this queues the scan and its copy; calling it waits for them."""
+        return fetch(self.scan)
+
+    @cached_property
+    def stats(self) -> RowStats:
+        return RowStats(self.host_scan(), self.rows.shape[1], parts_of(self.rows))
+
+    def split(self, form: Format, part: slice, role: Role) -> Split:
+        scales = form.scales(self.scan[:, part], self.rows.shape[1])
+        return form.split(self.backend, self.rows[part], scales, role)
+
+    def forget(self) -> None:
+        """Free what is kept, since memory is short."""
+
+    def twin(self, rows: Array) -> "Operand":
+        """An operand for rows of the same sizes, which shares this one's scan."""
+        other = Operand(self.backend, rows)
+        other.scan = self.scan
+        return other
+
+
+class KeptOperand(Operand):
+    """Keeps its scan, and the planes of the last format, ready for any stream and any product."""
+
+    keeps = True
+
+    def __init__(self, backend: Backend, rows: Array) -> None:
+        super().__init__(backend, rows)
+        self._kept: tuple[object, dict[tuple[int, int], Split]] = None, {}
+
+    @cached_property
+    def scan(self) -> Array:
+        with self.backend.lasting():
+            scan = self.backend.scan(self.rows)
+        self.backend.synchronize()
+        return scan
+
+    def split(self, form: Format, part: slice, role: Role) -> Split:
+        if not self.keeps:
+            return super().split(form, part, role)
+        (kind, kept), block = self._kept, (part.start, part.stop)
+        if kind != (form, role) or (part.start == 0 and block not in kept):
+            kept = {}
+            self._kept = (form, role), kept
+        if block not in kept:
+            with self.backend.lasting():
+                split = super().split(form, part, role)
+            self.backend.synchronize()
+            kept[block] = split
+        return kept[block]
+
+    def forget(self) -> None:
+        self.keeps, self._kept = False, (None, {})

@@ -1,115 +1,125 @@
-"""One FP64 product on one device: decide how to compute it, then do so."""
+"""One FP64 or complex product of two matrices on one device: decide how to compute it, and do so."""
 
-from dataclasses import dataclass
-
-from hpcmix.core.arrays import Array, address
-from hpcmix.core.errors import AccuracyError
-from hpcmix.core.plan import Plan
-from hpcmix.products import crt
-from hpcmix.products.backend import Backend
-from hpcmix.products.bounds import moduli_expected, native_bound, native_level
-from hpcmix.products.choice import Emulation, Shape, emulations, fastest
+from hpcmix.core.arrays import Array, on_gpu, parts_of, same_view, to_host
+from hpcmix.core.errors import DeviceError
+from hpcmix.core.record import Outcome
+from hpcmix.products.blocks import Pair, emulate, head_start, patch_natively
+from hpcmix.products.bounds import native_bound
+from hpcmix.products.choice import Outlook, Request, beyond_native, outlook, refusal
+from hpcmix.products.formats.base import Scheme
 from hpcmix.products.operand import Operand
+from hpcmix.products.shape import Shape, Symmetry
+from hpcmix.products.single import multiply_single, single_bound
+from hpcmix.products.tiers import certify
 
-# Below this, emulation's launches alone outlast a native product on any GPU.
-_LEAST_WORK = 512**3
-
-# The moduli that the last product of each kind took. A guess changes timing, never a result.
-_last_planes: dict[tuple[int, str, int], int] = {}
-
-
-@dataclass(frozen=True)
-class Outcome:
-    bound: float
-    reason: str
-    planes: int = 0
-    native_share: float = 1.0
-    symmetric: bool = False
+# The scheme that the last product of each kind took. A guess changes timing, never a result.
+_last_schemes: dict[tuple[object, ...], Scheme] = {}
 
 
-def _same_view(a: Array, b: Array) -> bool:
-    return a.shape == b.shape and a.strides == b.strides and address(a) == address(b)
+def evident_shape(left: Array, right: Array) -> Shape:
+    """With the symmetry that needs no look at the data."""
+    symmetry = Symmetry.SYMMETRIC if same_view(left, right) else Symmetry.NONE
+    return Shape(len(left), len(right), left.shape[1], parts_of(left), symmetry)
 
 
-def _is_symmetric(backend: Backend, a: Array) -> bool:
-    # The first row settles most matrices that are not.
-    return bool(backend.xp.array_equal(a[0], a[:, 0]) and backend.xp.array_equal(a, a.T))
+def may_be_hermitian(a: Array, b: Array) -> bool:
+    """Whether to find out if `b` is the adjoint of `a`, even for a product that is native.
+
+    That takes a GPU two launches, which two plainly stored matrices are spared.
+    """
+    if a.dtype.kind != "c" or a.shape != b.shape[::-1]:
+        return False
+    return not (on_gpu(a) and a.flags.c_contiguous and not b.flags.f_contiguous and b.flags.forc)
 
 
-def _why_not_try(backend: Backend, shape: Shape, plan: Plan, expected: int) -> str | None:
-    """A reason to go native that is known before the data is read."""
-    if plan.method != "auto":
-        return "asked for" if plan.method == "native" else None
-    if shape.m * shape.n * shape.k < _LEAST_WORK:
-        return "too small to gain from emulation"
-    if not (rates := backend.rates):
-        return "native is faster on this device"
-    hoped = rates.scan_seconds(shape) + rates.emulated_seconds(shape, expected)
-    if hoped > rates.native_seconds(shape):
-        return "native is faster for this shape"
-    return None
+def hermitian_if_adjoint(left: Operand, right: Operand, out: Array) -> None:
+    """Mend the symmetry of a finished product, with no wait."""
+    if may_be_hermitian(left.rows, right.rows.T):
+        differences = left.backend.differences(left.rows, right.rows)
+        left.backend.mirror(out, Symmetry.HERMITIAN, differences)
 
 
-def _refusal(rtol: float, k: int, cause: str) -> AccuracyError:
-    return AccuracyError(
-        f"rtol = {rtol:g} is below FP64's own bound of {native_bound(k):.3g} at k = {k}, "
-        f"and {cause}"
+def _found_symmetry(left: Operand, right: Operand) -> Symmetry:
+    """Of a matrix times its adjoint, which covers the square of a symmetric or Hermitian one."""
+    a, b = left.rows, right.rows
+    if a.shape != b.shape or not (parts_of(a) == 2 or same_view(a, b.T)):
+        return Symmetry.NONE
+    if to_host(left.backend.differences(a, b)).any():
+        return Symmetry.NONE
+    return Symmetry.HERMITIAN if parts_of(a) == 2 else Symmetry.SYMMETRIC
+
+
+def _emulated(pair: Pair, view: Outlook, request: Request, out: Array) -> Outcome | None:
+    shape, gpu = view.setting.shape, pair.left.backend.name == "gpu"
+    for side in (pair.left,) if shape.symmetry else (pair.left, pair.right):
+        _ = side.host_scan
+    if shape.symmetry:
+        pair = pair._replace(right=pair.left.twin(pair.right.rows))
+    kind = shape.k.bit_length(), shape.parts, request.bound, request.method, _magnitude(view.rtol)
+    guess = _last_schemes.pop(kind, None) if gpu and not any(view.setting.kept) else None
+    finish = guess and head_start(pair, guess)
+
+    emulation = certify(pair, view, request.bound)
+    if beyond_native(shape, request) and (emulation is None or emulation.native_share):
+        raise refusal(shape, request, "no number of planes can be proved to meet it on this data")
+    if emulation is None:
+        return None
+    if gpu:
+        _last_schemes[kind] = emulation.scheme
+    if finish and guess == emulation.scheme:
+        scheme = finish(out)
+    else:
+        del finish  # frees its memory
+        scheme = emulate(pair, emulation.scheme, out)
+    bound = emulation.bound
+    if emulation.native_share:
+        patch_natively(pair, emulation.rows, emulation.columns, out)
+        bound = max(bound, native_bound(shape.k, shape.parts))
+    return Outcome(
+        method=scheme.method,
+        bound=bound,
+        reason=view.reason,
+        planes=scheme.planes,
+        levels=scheme.levels,
+        certificate=emulation.certificate,
+        native_share=emulation.native_share,
+        symmetric=bool(shape.symmetry),
     )
 
 
-def product(backend: Backend, a: Array, b: Array, out: Array, plan: Plan, firm: bool) -> Outcome:
-    """Write a @ b into `out`, which has contiguous rows and overlaps neither operand.
+def _magnitude(rtol: float) -> int:
+    return int(1 / rtol).bit_length() // 4
 
-    None of the three is empty. With `firm`, an rtol below FP64's own bound rules native out.
+
+def product(left: Operand, right: Operand, out: Array, request: Request) -> Outcome:
+    """Write left @ right.T into `out`, which has contiguous rows and overlaps neither.
+
+    None of the three is empty.
     """
-    left, right = a, b.T
-    if _same_view(left, right):
-        right = left
-    k = a.shape[1]
-    rtol = plan.rtol or native_level(k)
-    beyond_native = firm and rtol < native_bound(k)
-    if not firm:
-        rtol = max(rtol, native_level(k))
-    shape = Shape(len(left), len(right), k, left is right)
-    expected = moduli_expected(k, plan.bound, rtol)
+    backend, shape = left.backend, evident_shape(left.rows, right.rows)
+    view = outlook(backend, shape, request, (left.keeps, right.keeps))
+    looked = not (view.native or shape.symmetry)
+    if looked and (symmetry := _found_symmetry(left, right)):
+        shape = shape._replace(symmetry=symmetry)
+        view = outlook(backend, shape, request, (left.keeps, False))
+        if symmetry == Symmetry.SYMMETRIC:
+            right = Operand(backend, left.rows)
 
-    def native(reason: str) -> Outcome:
-        backend.native(left, right, out)
-        return Outcome(native_bound(k), reason, symmetric=left is right)
+    reason, symmetric = view.reason, bool(shape.symmetry)
+    try:
+        pair = Pair(left, right, view.setting, request.cap is not None)
+        if view.ladders and (outcome := _emulated(pair, view, request, out)):
+            return outcome
+        if view.single and multiply_single(backend, left.rows, right.rows, out, shape.symmetry):
+            return Outcome.floating(single_bound(shape), reason, symmetric, "fp32")
+        if not view.native:
+            reason = "too little of this data can be certified for emulation to pay"
+    except MemoryError as error:
+        if beyond_native(shape, request):
+            raise DeviceError(f"too little free memory to emulate: {error}") from error
+        reason = "too little free memory to emulate"
 
-    if beyond_native and plan.method == "native":
-        raise _refusal(rtol, k, 'method = "native" cannot do better')
-    if not beyond_native and (reason := _why_not_try(backend, shape, plan, expected)):
-        return native(reason)
-    if left is not right and _same_view(a, b) and _is_symmetric(backend, a):
-        right, shape = left, shape._replace(symmetric=True)
-
-    rows = Operand(backend, left)
-    columns = rows if left is right else Operand(backend, right)
-    kind, begun = (k.bit_length(), plan.bound, expected), None
-    if backend.name == "gpu" and (guess := _last_planes.pop(kind, None)):
-        begun = crt.head_start(backend, rows, columns, guess, plan.workspace)
-    options = emulations(rows.stats, columns.stats, plan.bound, rtol)
-    emulation: Emulation | None
-    if beyond_native:
-        emulation, reason = next(options, None), "beyond FP64's own bound"
-        if emulation is None or emulation.native_share:
-            raise _refusal(rtol, k, "no number of moduli can be proved to meet it on this data")
-    elif plan.method == "crt" or not backend.rates:
-        emulation, reason = next(options, None), "asked for"
-    else:
-        emulation, reason = fastest(options, shape, backend.rates, expected), "faster"
-    if emulation is None:
-        return native("too little of this data can be certified for emulation to pay")
-
-    if backend.name == "gpu":
-        _last_planes[kind] = emulation.planes
-    if begun and begun.planes == emulation.planes:
-        begun.finish(out)
-    else:
-        del begun  # frees its memory
-        crt.emulate(backend, rows, columns, emulation.planes, plan.workspace, out)
-    if share := emulation.native_share:
-        crt.patch_natively(backend, left, right, emulation, out)
-    bound = max(emulation.bound, native_bound(k)) if share else emulation.bound
-    return Outcome(bound, reason, emulation.planes, share, shape.symmetric)
+    backend.native(left.rows, right.rows, out, shape.symmetry)
+    if not (looked or symmetric):
+        hermitian_if_adjoint(left, right, out)
+    return Outcome.floating(native_bound(shape.k, shape.parts), reason, symmetric)

@@ -5,7 +5,8 @@ import pytest
 
 import hpcmix
 from hpcmix.core.arrays import to_host
-from hpcmix.products import crt
+from hpcmix.products import blocks
+from tests.products.support import EMULATIONS, normal, same
 from tests.support import U
 
 LAYOUTS = {
@@ -18,34 +19,35 @@ LAYOUTS = {
 
 
 @pytest.fixture
-def operands(xp, random):
-    return (xp.asarray(random.standard_normal(shape)) for shape in ((37, 150), (150, 41)))
-
-
-def same(x, y):
-    return np.array_equal(to_host(x), to_host(y))
+def operands(xp, random, parts):
+    return (xp.asarray(normal(random, shape, parts)) for shape in ((37, 150), (150, 41)))
 
 
 @pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
-@pytest.mark.parametrize("method", ["crt", "native"])
+@pytest.mark.parametrize("method", [*EMULATIONS, "native"])
 def test_layout_does_not_matter(xp, operands, layout, method):
     a, b = operands
-    wanted = hpcmix.matmul(a, b, method="crt")
+    wanted = hpcmix.matmul(a, b, method=method.replace("native", "crt"))
     for x, y in ((layout(xp, a), b), (a, layout(xp, b)), (layout(xp, a), layout(xp, b))):
         for out in (None, layout(xp, xp.full_like(wanted, np.nan))):
             found = hpcmix.matmul(x, y, method=method, out=out)
             assert out is None or found is out
-            assert float(abs(found - wanted).max()) <= (0 if method == "crt" else 1e-13)
+            assert float(abs(found - wanted).max()) <= (1e-13 if method == "native" else 0)
         assert same(x, a)
         assert same(y, b)
 
 
 def test_gaps_in_a_strided_out_are_left_alone(xp, operands):
     a, b = operands
-    whole = xp.full((74, 82), 7.0)
+    whole = xp.full((74, 82), 7, a.dtype)
     hpcmix.matmul(a, b, method="crt", out=whole[::2, ::2])
     assert (whole[1::2] == 7).all()
     assert (whole[:, 1::2] == 7).all()
+    for method in (*EMULATIONS, "native"):
+        whole[...] = 7
+        hpcmix.matmul(a, b, method=method, out=whole[1:38, 1:42])
+        whole[1:38, 1:42] = 7
+        assert (whole == 7).all()
 
 
 @pytest.mark.parametrize("method", ["crt", "native"])
@@ -57,83 +59,47 @@ def test_a_square_may_overwrite_its_operand(xp, random, method):
     np.testing.assert_allclose(to_host(x), host @ host, rtol=0, atol=1e-12)
 
 
-@pytest.mark.parametrize("n", [1, 70, 300])
-def test_the_symmetric_shortcut_gives_the_general_products_bits(xp, random, n):
-    a = xp.asarray(random.standard_normal((n, n)))
-    s = a + a.T
-    for x, y in ((a, a.T), (a.T, a), (s, s)):
-        with hpcmix.record() as log:
-            assert same(hpcmix.matmul(x, y, method="crt"), hpcmix.matmul(x, y.copy(), method="crt"))
-        assert [call.symmetric for call in log] == [True, False]
-    if n > 1:
-        s[-1, -2] += 1e-9
-        with hpcmix.record() as log:
-            hpcmix.matmul(s, s, method="crt")
-        assert not log[0].symmetric
-
-
-@pytest.mark.parametrize("shape", [(1, 5), (5, 1), (70, 33)])
-@pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
-def test_a_native_symmetric_product_is_exactly_symmetric(xp, random, layout, shape):
-    host = random.standard_normal(shape)
-    a = layout(xp, xp.asarray(host))
-    c = hpcmix.matmul(a, a.T, method="native", out=xp.full((len(a), len(a)), np.nan))
-    assert same(c, c.T)
-    np.testing.assert_allclose(to_host(c), host @ host.T, rtol=0, atol=1e-13)
-
-
-def test_blocks_and_shards_give_the_whole_products_bits(xp, random):
-    a, b = (xp.asarray(random.standard_normal(s)) for s in ((600, 90), (90, 530)))
-    for x, y in ((a, b), (a, a.T)):
-        with hpcmix.precision(method="crt", rtol=1e-6), hpcmix.record() as log:
+@pytest.mark.parametrize("method", EMULATIONS)
+def test_blocks_and_shards_give_the_whole_products_bits(xp, random, parts, method):
+    a, b = (xp.asarray(normal(random, s, parts)) for s in ((600, 90), (90, 530)))
+    for x, y in ((a, b), (a, a.T), (a, a.T.conj())):
+        with hpcmix.precision(method=method, rtol=1e-6), hpcmix.record() as log:
             whole = hpcmix.matmul(x, y)
-            with hpcmix.precision(workspace=2 << 20):
+            with hpcmix.precision(workspace=(2 << 20) * parts**2):
                 assert same(hpcmix.matmul(x, y), whole)
-            assert same(hpcmix.matmul(x[100:400], y), whole[100:400])
+            # A mirror image skips other slices than the entry itself would have.
+            lower = slice(100 if (parts, method) == (2, "slices") else None)
+            assert same(hpcmix.matmul(x[100:400], y)[:, lower], whole[100:400, lower])
         assert len({call.planes for call in log}) == 1
 
 
 def test_blocks_shrink_when_memory_runs_out(random, monkeypatch):
     a, b = random.standard_normal((600, 20)), random.standard_normal((20, 20))
-    wanted, emulate, sizes = hpcmix.matmul(a, b, method="crt"), crt._emulate_blocks, []
+    wanted, sweep, sizes = hpcmix.matmul(a, b, method="crt"), blocks._sweep, []
 
-    def scarce(backend, left, right, planes, size, out):
-        sizes.append(size)
-        if size > 256:
+    def scarce(pair, plan, visit):
+        sizes.append(plan.rows)
+        if plan.rows > 256:
             raise MemoryError
-        emulate(backend, left, right, planes, size, out)
+        sweep(pair, plan, visit)
 
-    monkeypatch.setattr(crt, "_emulate_blocks", scarce)
+    monkeypatch.setattr(blocks, "_sweep", scarce)
     assert same(hpcmix.matmul(a, b, method="crt"), wanted)
-    assert sizes == [768, 512, 256]
-
-
-@pytest.mark.parametrize(
-    ("left", "right", "dtype"),
-    [((0, 3), (3, 4), "f8"), ((3, 0), (0, 4), "f8"), ((3,), (3, 4), "f8"), ((2, 3), (3,), "f8"),
-     ((3,), (3,), "f8"), ((5, 2, 3), (3, 4), "f8"), ((2, 3), (3, 4), "f4"), ((2, 3), (3, 4), "i8"),
-     ((2, 3), (3, 4), "c16")],
-)  # fmt: skip
-def test_other_shapes_and_types_are_native(xp, random, left, right, dtype):
-    a, b = (random.integers(-9, 9, shape).astype(dtype) for shape in (left, right))
-    out = xp.ones_like(xp.asarray(a @ b))
-    with hpcmix.record() as log:
-        assert same(hpcmix.matmul(xp.asarray(a), xp.asarray(b), method="crt", out=out), a @ b)
-    assert log[0].method == "native"
+    assert (sizes[0], sizes[-1]) == (768, 256)
 
 
 def test_a_narrower_operand_is_promoted_and_emulated(xp, operands):
     a, b = operands
     with hpcmix.record() as log:
-        c = hpcmix.matmul(a.astype("f4"), b, method="crt")
+        c = hpcmix.matmul(a.real.astype("f4"), b, method="crt")
     assert log[0].method == "crt"
-    assert same(c, hpcmix.matmul(a.astype("f4").astype("f8"), b, method="crt"))
+    assert same(c, hpcmix.matmul(a.real.astype("f4").astype(b.dtype), b, method="crt"))
 
 
-def test_auto_is_native_on_the_cpu(random):
+def test_auto_does_not_emulate_on_the_cpu(random):
     a = random.standard_normal((600, 600))
     with hpcmix.record() as log:
-        assert same(hpcmix.matmul(a, a, rtol=1e-3), a @ a)
+        assert same(hpcmix.matmul(a, a, rtol=1e-6), a @ a)
     assert (log[0].method, log[0].bound) == ("native", 602 * U)
 
 
@@ -147,6 +113,17 @@ def test_auto_is_native_on_the_cpu(random):
         (lambda a: hpcmix.matmul(a, a.T, out=np.empty((2, 2), "f4")), "out is float32"),
         (lambda a: hpcmix.matmul(a, a.T, out=np.broadcast_to(0.0, (2, 2))), "read-only"),
         (lambda a: hpcmix.matmul(a.astype("f4"), a.T.astype("f4"), rtol=1e-9), "float32 at k = 3"),
+        (lambda a: hpcmix.matmul(a, a.T, rtol=2), "rtol = 2, but"),
+        (lambda a: hpcmix.matmul(a, a.T, workspace=-1), "workspace = -1, but"),
+        (lambda a: hpcmix.matmul(a, a.T, workspace=a), r"workspace = an array of shape \(2, 3\)"),
+        (lambda a: hpcmix.matmul([a, a], [a.T] * 3), r"\(2, 2, 3\) and \(3, 3, 2\) do not broad"),
+        (lambda a: hpcmix.matmul([[1], [1, 2]], a), "a cannot be read as an array"),
+        (lambda a: hpcmix.prepare(a[0]), r"a has shape \(3,\), but it must be a matrix"),
+        (lambda a: hpcmix.gemm(a, a.T, beta=2), "beta = 2.0 needs an out"),
+        (lambda a: hpcmix.gemm(a, a.T, alpha=1j), "alpha = 1j, but the result is float64"),
+        (lambda a: hpcmix.gemm(a, a.T, alpha=a), "alpha must be a Python or NumPy number"),
+        (lambda a: hpcmix.exponent_span(a, a.T * np.inf), "b holds Inf or NaN"),
+        (lambda a: hpcmix.exponent_span(a, a.T, 0), "block = 0"),
     ],
 )
 def test_errors_name_the_values(call, message):
@@ -157,3 +134,24 @@ def test_errors_name_the_values(call, message):
 def test_a_workspace_too_small_for_one_block_is_refused(operands):
     with hpcmix.precision(workspace=1000), pytest.raises(hpcmix.InputError, match="1000 bytes"):
         hpcmix.matmul(*operands, method="crt")
+
+
+class LazilyConjugated:
+    """As PyTorch does it: a flag, over memory that is not conjugated."""
+
+    def __init__(self, memory):
+        self.memory = memory
+
+    def __array__(self, dtype=None, copy=None):
+        return self.memory
+
+    def resolve_conj(self):
+        return LazilyConjugated(self.memory.conj())
+
+    def resolve_neg(self):
+        return self
+
+
+def test_a_lazy_conjugate_is_resolved(random):
+    a = normal(random, (4, 4), 2)
+    assert same(hpcmix.matmul(LazilyConjugated(a), a), a.conj() @ a)

@@ -2,22 +2,25 @@ import numpy as np
 import pytest
 
 import hpcmix
-from hpcmix.products.cpu import CpuBackend
+from hpcmix.products.cpu.backend import CpuBackend
+from hpcmix.products.formats.crt import Crt
+from hpcmix.products.operand import Operand
 from hpcmix.products.selftest import check_kernels
+from hpcmix.products.shape import Shape
 
 
 class Miscompiled(CpuBackend):
-    """Spoils one plane, and only for operands that are stored by columns."""
+    """Spoils one plane, and only at the second level of operands that are stored by columns."""
 
-    def split(self, rows, scales, planes):
-        residues = super().split(rows, scales, planes)
-        if rows.flags.f_contiguous:
-            residues[0] = -1
-        return residues
+    def residues(self, rows, scales, basis, levels, role):
+        planes = super().residues(rows, scales, basis, levels, role)
+        if rows.flags.f_contiguous and levels == 2:
+            planes[0] = -1
+        return planes
 
 
 def test_a_kernel_that_differs_from_the_cpu_is_refused():
-    rows = np.ones((3, 3))
-    check_kernels(Miscompiled(), rows, rows, 9, blocked=False)
-    with pytest.raises(hpcmix.DeviceError, match="9 moduli fail their self-test"):
-        check_kernels(Miscompiled(), rows, rows.T, 9, blocked=False)
+    rows, columns = (Operand(Miscompiled(), np.ones((3, 3), order=order)) for order in "CF")
+    check_kernels(rows, rows, Crt(9, 1), Shape(3, 3, 3), blocked=False)
+    with pytest.raises(hpcmix.DeviceError, match="fail their self-test"):
+        check_kernels(rows, columns, Crt(9, 1), Shape(3, 3, 3), blocked=False)

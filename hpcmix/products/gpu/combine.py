@@ -1,66 +1,42 @@
-"""Kernels that write an FP64 result: from residues, or from its own lower triangle."""
+"""Kernels that write an FP64 result from planes in the product layout."""
 
 import triton
 import triton.language as tl
 
-from hpcmix.products import choice, moduli
+from hpcmix.products.gpu import tables
+from hpcmix.products.gpu.access import (
+    BLOCK,
+    corner,
+    from_bits,
+    signed_sum,
+    store_parts,
+    unscaled,
+    within,
+)
 
-BLOCK = tl.constexpr(choice.BLOCK)
-RADIX = tl.constexpr(2.0**moduli.DIGIT_BITS)
-
-# A byte read as the bits of a double is that integer times 2^-1074, which saves a conversion.
-# Its weight makes up for as much of that as a double can hold, and the sum for the rest.
-WEIGHT_GAIN = tl.constexpr(2.0**974)
-SUM_GAIN = tl.constexpr(2.0**100)
-
-
-@triton.jit
-def _reciprocal(power_of_two):
-    bits = power_of_two.to(tl.int64, bitcast=True)
-    return (0x7FE0000000000000 - bits).to(tl.float64, bitcast=True)
+SUM_GAIN = tl.constexpr(tables.SUM_GAIN)
 
 
 @triton.jit
-def _rebuild(
-    residues,
-    plane_size,
-    CRT_DIGITS: tl.constexpr,
-    PRODUCT_DIGITS: tl.constexpr,
-    QUOTIENT_WEIGHTS: tl.constexpr,
-):
-    """The integers with these residues. Every sum is exact until the digits are joined."""
-    planes = ()
-    for plane in tl.static_range(len(CRT_DIGITS)):
-        byte = tl.load(residues + plane * plane_size)
-        planes += (byte.to(tl.int64).to(tl.float64, bitcast=True),)
-
-    sums = ()
-    quotient = tl.full(residues.shape, 0.5, tl.float64)
-    for place in tl.static_range(len(PRODUCT_DIGITS)):
-        total = tl.zeros(residues.shape, tl.float64)
-        for plane in tl.static_range(len(CRT_DIGITS)):
-            total += planes[plane] * (CRT_DIGITS[plane][place] * WEIGHT_GAIN)
-        sums += (total * SUM_GAIN,)
-        quotient += sums[place] * QUOTIENT_WEIGHTS[place]
+def _rebuild(sums, FIRST: tl.constexpr, table, DIGITS: tl.constexpr, RADIX: tl.constexpr):
+    """The integer with these weighted sums. Every step is exact until the digits are joined."""
+    quotient = 0.5
+    for place in tl.static_range(DIGITS):
+        quotient += sums[FIRST + place] * (tl.load(table + DIGITS + place) * SUM_GAIN)
     quotient = tl.floor(quotient)
 
     digits = ()
-    value = sums[0] - quotient * PRODUCT_DIGITS[0]
-    for place in tl.static_range(1, len(PRODUCT_DIGITS)):
+    value = sums[FIRST] * SUM_GAIN - quotient * tl.load(table)
+    for place in tl.static_range(1, DIGITS):
         carry = tl.floor(value * (1.0 / RADIX))
         digits = (value - carry * RADIX,) + digits
-        value = (sums[place] - quotient * PRODUCT_DIGITS[place]) + carry
-    for place in tl.static_range(len(digits)):
-        value = value * RADIX + digits[place]
-    return value
-
-
-@triton.jit
-def _corner(n, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
-    """The first row and column of this program's tile."""
-    across = tl.cdiv(n, COLUMNS).to(tl.int32)
-    program = tl.program_id(0)
-    return (program // across).to(tl.int64) * ROWS, (program % across).to(tl.int64) * COLUMNS
+        value = (sums[FIRST + place] * SUM_GAIN - quotient * tl.load(table + place)) + carry
+    lost = tl.zeros_like(value)
+    for place in tl.static_range(DIGITS - 1):
+        joined = value * RADIX + digits[place]
+        lost = lost * RADIX + ((value * RADIX - joined) + digits[place])
+        value = joined
+    return value + lost
 
 
 @triton.jit
@@ -69,44 +45,106 @@ def combine_residues(
     left_scales,
     right_scales,
     out,
+    table,
+    reductions,
     m,
     n,
     stride,
-    CRT_DIGITS: tl.constexpr,
-    PRODUCT_DIGITS: tl.constexpr,
-    QUOTIENT_WEIGHTS: tl.constexpr,
-    SYMMETRIC: tl.constexpr,
+    height,
+    width,
+    count,
+    SUMS: tl.constexpr,
+    EACH: tl.constexpr,
+    CUTS: tl.constexpr,
+    DIGITS: tl.constexpr,
+    RADIX: tl.constexpr,
+    PARTS: tl.constexpr,
+    SYMMETRY: tl.constexpr,
+    GROUP: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ):
-    """Write out[m, n] from planes in the product layout; if SYMMETRIC, from their lower part."""
-    top, first = _corner(n, ROWS, COLUMNS)
-    if SYMMETRIC:
+    """Write the CUTS² pieces of out[m, n], each height by width, from EACH planes a modulus.
+
+    With SYMMETRY, only the planes' lower part is read.
+    """
+    top, first = corner(width, ROWS, COLUMNS)
+    if SYMMETRY != 0:
         if first >= top + ROWS:
             return
     row, column = top + tl.arange(0, ROWS), first + tl.arange(0, COLUMNS)
-    width = tl.cdiv(n, BLOCK) * BLOCK
-    value = _rebuild(
-        residues + row[:, None] * width + column[None, :],
-        tl.cdiv(m, BLOCK) * BLOCK * width,
-        CRT_DIGITS,
-        PRODUCT_DIGITS,
-        QUOTIENT_WEIGHTS,
-    )
-    value *= _reciprocal(tl.load(left_scales + row, row < m, 1.0))[:, None]
-    value *= _reciprocal(tl.load(right_scales + column, column < n, 1.0))[None, :]
-    inside = (row < m)[:, None] & (column < n)[None, :]
-    tl.store(out + row[:, None] * stride + column[None, :], value, inside)
-    if SYMMETRIC:
-        tl.store(out + row[:, None] + column[None, :] * stride, value, inside)
+    line = tl.cdiv(width, BLOCK) * BLOCK
+    plane_size = tl.cdiv(height, BLOCK) * BLOCK * line
+    offset = row[:, None] * line + column[None, :]
+
+    sums = ()
+    for _ in tl.static_range(len(SUMS) * DIGITS):
+        sums += (tl.zeros((ROWS, COLUMNS), tl.float64),)
+    for group in range(0, count, GROUP):
+        for member in tl.static_range(GROUP):
+            modulus = tl.cast(group + member, tl.int32)
+            present = tl.minimum(modulus, count - 1)  # beyond the last, weights are zero
+            planes = ()
+            for plane in tl.static_range(EACH):
+                byte = tl.load(residues + (present * EACH + plane) * plane_size + offset)
+                planes += (byte.to(tl.int32),)
+            multiple = tl.load(reductions + 3 * EACH * present).to(tl.int32)
+            added = ()
+            for result in tl.static_range(len(SUMS)):
+                total = signed_sum(0, planes, multiple, SUMS[result][0], SUMS[result][1])
+                residue = from_bits(total.to(tl.uint32, bitcast=True).to(tl.uint64))
+                weights = table + (modulus * PARTS + result // (CUTS * CUTS) + 2) * DIGITS
+                for place in tl.static_range(DIGITS):
+                    added += (sums[result * DIGITS + place] + residue * tl.load(weights + place),)
+            sums = added
+
+    values = ()
+    for result in tl.static_range(len(SUMS)):
+        rows, columns = row + result // CUTS % CUTS * height, column + result % CUTS * width
+        value = _rebuild(sums, result * DIGITS, table, DIGITS, RADIX)
+        values += (unscaled(value, left_scales, right_scales, rows, columns, m, n),)
+    for piece in tl.static_range(CUTS * CUTS):
+        rows, columns = row + piece // CUTS * height, column + piece % CUTS * width
+        parts = ()
+        for part in tl.static_range(PARTS):
+            parts += (values[part * CUTS * CUTS + piece],)
+        inside = within(rows, columns, m, n) & (column < width)[None, :]
+        if SYMMETRY != 0:
+            inside &= column[None, :] <= row[:, None]
+            below = inside & (column[None, :] < row[:, None])
+            store_parts(out, row[:, None] + column[None, :] * stride, parts, below, SYMMETRY)
+        store_parts(out, rows[:, None] * stride + columns[None, :], parts, inside, 1)
 
 
 @triton.jit
-def mirror_lower(out, n, SIZE: tl.constexpr):
-    """Copy the lower triangle of a contiguous out[n, n] over its upper one."""
-    top, first = _corner(n, SIZE, SIZE)
-    if first > top:
-        return
-    row, column = (top + tl.arange(0, SIZE))[:, None], (first + tl.arange(0, SIZE))[None, :]
-    below = (column < row) & (row < n)
-    tl.store(out + column * n + row, tl.load(out + row * n + column, below), below)
+def combine_sums(
+    sums,
+    left_scales,
+    right_scales,
+    out,
+    count,
+    m,
+    n,
+    stride,
+    chunks,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+):
+    """Write out[m, n] from [diagonal, chunk] planes. Each diagonal is worth 256 of the next."""
+    top, first = corner(n, ROWS, COLUMNS)
+    row, column = top + tl.arange(0, ROWS), first + tl.arange(0, COLUMNS)
+    line = tl.cdiv(n, BLOCK) * BLOCK
+    plane_size = tl.cdiv(m, BLOCK) * BLOCK * line
+    sums += row[:, None] * line + column[None, :]
+    value, lost = tl.zeros((ROWS, COLUMNS), tl.float64), tl.zeros((ROWS, COLUMNS), tl.float64)
+    slices = tl.load(count)
+    for turn in range(slices):
+        diagonal = tl.zeros((ROWS, COLUMNS), tl.float64)
+        for chunk in range(chunks):
+            diagonal += tl.load(sums + ((slices - 1 - turn) * chunks + chunk) * plane_size)
+        lower = value * (1.0 / 256)
+        value = diagonal + lower
+        kept = value - diagonal
+        lost = lost * (1.0 / 256) + ((diagonal - (value - kept)) + (lower - kept))
+    value = unscaled(value + lost, left_scales, right_scales, row, column, m, n)
+    tl.store(out + row[:, None] * stride + column[None, :], value, within(row, column, m, n))

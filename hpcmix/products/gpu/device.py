@@ -1,74 +1,146 @@
 """The back end for one real GPU: the Triton stages, cuBLAS, and the device's measured rates."""
 
-import time
-from collections.abc import Callable
-from functools import cached_property
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager, nullcontext
+from functools import cached_property, lru_cache
 from typing import Literal
 
 import numpy as np
+import triton
 
 from hpcmix.core.arrays import Array
 from hpcmix.core.devices import require_cupy
 from hpcmix.core.errors import DeviceError
-from hpcmix.products.choice import Rates, int8_operations
+from hpcmix.products.formats.crt import Crt
+from hpcmix.products.formats.slices import Halves, on_device
+from hpcmix.products.gpu import blas
 from hpcmix.products.gpu.launch import CupyLauncher
-from hpcmix.products.gpu.stages import Stages
+from hpcmix.products.gpu.memory import Memory
+from hpcmix.products.gpu.stages import KernelStages
+from hpcmix.products.rates import Rates, remembered
+from hpcmix.products.shape import Shape, Symmetry
 
 _OLDEST = 80  # Triton's INT8 tensor-core products need Ampere or later
 _LATENCY = 150e-6  # roughly the host's work that no kernel hides
-_PROBE_SIZE, _PROBE_PLANES = 2048, 14
+_PROBE = Shape(2048, 4096, 2048)
+_SYRK_ROWS = 2048  # with fewer, syrk leaves much of the GPU idle
 
 
-class GpuBackend(Stages):
+class GpuBackend(KernelStages, Memory):
     name: Literal["cpu", "gpu"] = "gpu"
 
     def __init__(self, ordinal: int) -> None:
         super().__init__(require_cupy(), CupyLauncher(ordinal))
-        self.workspace: int = self.xp.cuda.Device(ordinal).mem_info[1] // 4
+        self._properties = self.xp.cuda.runtime.getDeviceProperties(ordinal)
+        self.workspace: int = self._properties["totalGlobalMem"] // 2
+        self.emulates = self._launch.capability >= _OLDEST
+        self._side_stream = self.xp.cuda.Stream(non_blocking=True)
+        self._tables = lru_cache(512)(self._upload)
+        self._pinned: dict[int, Array] = {}
+        self._update = self.xp.ElementwiseKernel(
+            "T product, T alpha, T beta", "T out", "out = alpha * product + beta * out", "update"
+        )
 
     def synchronize(self) -> None:
         self.xp.cuda.get_current_stream().synchronize()
 
+    def capturing(self) -> bool:
+        return bool(self.xp.cuda.get_current_stream().is_capturing())
+
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        with self.lasting(), self._side_stream:
+            yield
+            self.synchronize()
+
+    def pin(self, array: Array) -> Array:
+        if self.capturing():
+            self._pinned[id(array)] = array
+        return array
+
+    def _upload(self, make: Callable[..., Array], *key: Hashable) -> Array:
+        with self.aside():
+            return self.xp.asarray(make(*key))
+
+    def table(self, make: Callable[..., Array], *key: Hashable) -> Array:
+        return self.pin(self._tables(make, *key))
+
     def scan(self, rows: Array) -> Array:
-        if self._launch.capability < _OLDEST:
+        if not self.emulates:
             raise DeviceError(
                 f"emulation needs compute capability 8.0, but this GPU has "
                 f"{self._launch.capability / 10}"
             )
         return super().scan(rows)
 
-    def native(self, left: Array, right: Array, out: Array) -> None:
-        if left is not right:
-            self.xp.dot(left, right.T, out=out)
-            return
-        from cupy import cublas
+    def native(
+        self,
+        left: Array,
+        right: Array,
+        out: Array,
+        symmetry: Symmetry = Symmetry.NONE,
+        alpha: complex = 1,
+        beta: complex = 0,
+    ) -> None:
+        half = symmetry == Symmetry.SYMMETRIC and len(left) >= _SYRK_ROWS
+        with blas.pedantic() if blas.EMULATING or out.dtype.char in "fF" else nullcontext():
+            blas.multiply(left, None if half else right, out, alpha, beta)
+        if symmetry:
+            self.mirror(out, symmetry)
 
-        cublas.syrk("N", self.xp.ascontiguousarray(left), out=out, lower=True)
-        self.mirror(out)
+    def matmul(self, a: Array, b: Array, out: Array | None = None) -> Array:
+        if not blas.EMULATING:
+            return a @ b if out is None else self.xp.matmul(a, b, out=out)
+        with blas.pedantic():
+            return self.xp.matmul(a, b, out=out)
 
-    def _best_seconds(self, call: Callable[[], object], repeats: int = 4) -> float:
-        times = []
-        for _ in range(3):
-            self.synchronize()
-            start = time.perf_counter()
-            for _ in range(repeats):
-                call()
-            self.synchronize()
-            times.append(time.perf_counter() - start)
-        return min(times) / repeats
+    def update(self, out: Array, product: Array, alpha: complex, beta: complex) -> None:
+        self._update(product, out.dtype.type(alpha), out.dtype.type(beta), out)
+
+    def _seconds(self, call: Callable[[], object]) -> float:
+        """The best of several short runs, so that another process on the GPU spoils none for good."""
+        events = [self.xp.cuda.Event() for _ in range(9)]
+        call()
+        for event in events:
+            call()
+            event.record()
+        self.synchronize()
+        return float(min(map(self.xp.cuda.get_elapsed_time, events, events[1:]))) / 1e3
+
+    def _measure(self) -> Rates:
+        xp, (m, n, k) = self.xp, _PROBE[:3]
+        b = xp.asarray(np.random.default_rng(0).standard_normal((n, k)))
+        narrow, out, flops = b.astype(np.float32), xp.empty((m, n)), 2 * m * n * k
+        narrow_out, large = xp.empty((m, n), np.float32), xp.empty((2, 2 * n * k))
+        rates = Rates(
+            fp64=flops / self._seconds(lambda: self.native(b[:m], b, out)),
+            fp32=flops / self._seconds(lambda: self.native(narrow[:m], narrow, narrow_out)),
+            memory=large.nbytes / self._seconds(lambda: xp.copyto(large[0], large[1])),
+            latency=_LATENCY,
+        )
+        if not self.emulates:
+            return rates
+        crt, halves, one, scan = Crt(14, 1), Halves(1, 1), on_device(self, 1), self.scan(b)
+        (x, y), (u, v) = (
+            [form.split(self, b[:rows], form.scales(scan, k), "left").planes for rows in (m, n)]
+            for form in (crt, halves)
+        )
+        everything = x, y, crt.basis, _PROBE, slice(0, crt.count), None
+        int8 = self._seconds(lambda: self.multiply_residues(*everything))
+        fp16 = self._seconds(lambda: self.multiply_slices(u, v, one, _PROBE))
+        return rates._replace(
+            int8=crt.operations(_PROBE) / int8, fp16=halves.operations(_PROBE) / fp16
+        )
 
     @cached_property
-    def rates(self) -> Rates | None:
-        """Measured once in each process, at the first product that is large enough to care."""
-        if self._launch.capability < _OLDEST:
-            return None
-        xp, n = self.xp, _PROBE_SIZE
-        a = xp.asarray(np.random.default_rng(0).random((n, n)))
-        out = xp.empty_like(a)
-        planes = self.split(a, xp.asarray(np.full(n, 2.0**30)), _PROBE_PLANES)
-        other, large = planes.copy(), xp.empty((2, 4 * n * n))
-        fp64 = self._best_seconds(lambda: self.native(a, a.T, out))
-        int8 = self._best_seconds(lambda: self.multiply(planes, other))
-        copy = self._best_seconds(lambda: xp.copyto(large[0], large[1]))
-        operations = int8_operations(n * n, n, _PROBE_PLANES)
-        return Rates(2 * n**3 / fp64, operations / int8, large.nbytes / copy, _LATENCY)
+    def rates(self) -> Rates:
+        """Looked up, or measured, at the first product that is large enough to care."""
+        from hpcmix import __version__
+
+        identity = (
+            f"{self._properties['name'].decode()} {self._properties['uuid'].hex()}, hpcmix "
+            f"{__version__}, CuPy {self.xp.__version__}, Triton {triton.__version__}, "
+            f"{'pedantic' if blas.EMULATING else 'default'} cuBLAS"
+        )
+        with self.aside():
+            return remembered(identity, self._measure)

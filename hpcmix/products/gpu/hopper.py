@@ -10,15 +10,8 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia import hopper
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 
-from hpcmix.products.gpu.portable import (
-    BLOCK,
-    DEPTH,
-    TILE_ROWS,
-    locate,
-    operand_line,
-    reduce,
-    reduction,
-)
+from hpcmix.products.gpu.access import BLOCK, DEPTH
+from hpcmix.products.gpu.portable import TILE_ROWS, locate, operand_line, reduce, reduction
 
 STAGES = gl.constexpr(4)
 
@@ -28,15 +21,17 @@ tma_store = getattr(tma, "async_store", None) or tma.async_copy_shared_to_global
 
 
 @gluon.jit
-def _feed(left, right, ring, queue, left_blocks, right_blocks, steps, start, stop):
+def _feed(left, right, ring, queue, left_blocks, right_blocks, steps, start, stop, swap, TURN):
     a, b, filled, drained = ring
     tiles, tile_count, work_count = queue
     loads = 0
     for work in range(gl.program_id(0), work_count, gl.num_programs(0)):
         plane, top, first = locate(work, tiles, tile_count)
         left_line = operand_line(plane, top, left_blocks, steps)
-        right_line = operand_line(plane, first, right_blocks, steps)
-        for step in range(start, stop):
+        right_line = operand_line(plane ^ swap, first, right_blocks, steps)
+        backwards = work // gl.num_programs(0) % 2 * TURN
+        for turn in range(start, stop):
+            step = turn + backwards * (start + stop - 1 - 2 * turn)
             stage = loads % STAGES
             # A new barrier counts as having passed the odd phase, so the first lap does not wait.
             mbarrier.wait(drained.index(stage), (loads // STAGES + 1) & 1)
@@ -95,9 +90,11 @@ def multiply_planes(
     steps,
     start,
     stop,
+    swap,
     planes,
+    TURN,
 ):
-    """Every tile of every plane, over the depth steps [start, stop)."""
+    """Every tile of every plane, as `portable.multiply_planes` does them one by one."""
     left_rows, right_rows = planes * left_blocks * BLOCK, planes * right_blocks * BLOCK
     left = _describe(left, left_rows * steps, DEPTH, TILE_ROWS, DEPTH)
     right = _describe(right, right_rows * steps, DEPTH, BLOCK, DEPTH)
@@ -116,7 +113,22 @@ def multiply_planes(
     gl.warp_specialize(
         [
             (_multiply, (out, staging, reductions, ring, queue, left_blocks, start, stop)),
-            (_feed, (left, right, ring, queue, left_blocks, right_blocks, steps, start, stop)),
+            (
+                _feed,
+                (
+                    left,
+                    right,
+                    ring,
+                    queue,
+                    left_blocks,
+                    right_blocks,
+                    steps,
+                    start,
+                    stop,
+                    swap,
+                    TURN,
+                ),
+            ),
         ],
         worker_num_warps=[1],
         worker_num_regs=[40],

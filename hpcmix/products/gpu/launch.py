@@ -3,8 +3,8 @@
 Triton's own launcher needs a C compiler and a process-wide driver, which a user's PyTorch kernels
 share. Only its compiler is used here, and nothing is specialised on sizes.
 
-A kernel's positional arguments are arrays, `np.int32`s and Python ints (64 bits). Arrays of bytes
-must be 16-byte aligned. Its keyword arguments are compile-time constants and compiler options.
+A kernel's positional arguments are arrays, `np.int32`s and Python ints (64 bits). Arrays other than of
+float64 and of 32-bit integers must be 16-byte aligned. Its keyword arguments are compile-time constants and compiler options.
 """
 
 from collections.abc import Callable
@@ -18,8 +18,11 @@ from triton.experimental.gluon._runtime import GluonASTSource
 
 from hpcmix.core.devices import require_cupy
 
-_POINTERS = {"d": "*fp64", "b": "*i8", "B": "*u8", "i": "*i32", "I": "*u32"}
-_BYTES = ("*i8", "*u8")
+_POINTERS = {
+    **{"d": "*fp64", "D": "*fp64", "f": "*fp32", "e": "*fp16"},
+    **{"b": "*i8", "B": "*u8", "H": "*u16", "i": "*i32", "I": "*u32"},
+}
+_ALIGNED = "DfebBH"
 
 
 class Launcher(Protocol):
@@ -46,7 +49,11 @@ def compile_kernel(
     )
     values = {name: value for name, value in constants.items() if name in signature}
     options = {name: value for name, value in constants.items() if name not in signature}
-    aligned = {(at,): [["tt.divisibility", 16]] for at, kind in enumerate(types) if kind in _BYTES}
+    aligned = {
+        (at,): [["tt.divisibility", 16]]
+        for at, argument in enumerate(arguments)
+        if types[at][0] == "*" and argument.dtype.char in _ALIGNED
+    }
     source = (GluonASTSource if kernel.is_gluon() else ASTSource)(
         kernel, signature, values, aligned
     )
@@ -66,7 +73,7 @@ class CupyLauncher:
         self._loaded: dict[Any, Callable[[int, tuple[Any, ...]], None]] = {}
 
     def __call__(self, kernel: Any, programs: int, *arguments: Any, **constants: Any) -> None:
-        key = (kernel.fn, *constants.values())
+        key = (kernel.fn, arguments[0].dtype, *constants.values())
         if (run := self._loaded.get(key)) is None:
             compiled = compile_kernel(kernel, self.capability, arguments, constants)
             run = self._loaded[key] = self._load(compiled)

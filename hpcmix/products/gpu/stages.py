@@ -1,139 +1,246 @@
-"""The stages of an emulated product as kernel launches, for any array module and launcher."""
+"""The stages of a product as kernel launches, for any array module and launcher."""
 
-from functools import lru_cache
+from collections.abc import Callable, Hashable
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from hpcmix.core.arrays import Array, by_columns, ceil_div, runs
+from hpcmix.core.arrays import Array, ceil_div, oriented, parts_of, runs
 from hpcmix.products import scan
-from hpcmix.products.choice import BLOCK
-from hpcmix.products.gpu import combine, convert, hopper, layout, portable
+from hpcmix.products.backend import Form, Role
+from hpcmix.products.gpu import (
+    combine,
+    fp64,
+    hopper,
+    layout,
+    measure,
+    portable,
+    split,
+    strassen,
+    tables,
+    tiles,
+)
 from hpcmix.products.gpu.launch import Launcher
-from hpcmix.products.moduli import MODULI, basis
+from hpcmix.products.moduli import Basis
+from hpcmix.products.shape import BLOCK, CHUNK, DEPTH, TILE_ROWS, Shape, Symmetry, piece
 
 HOPPER = 90
+TURN = 0
 
-# Tile shapes, tuned on Hopper: by whether the operand is contiguous along its rows...
-_SCAN: dict[bool, dict[str, Any]] = {
-    True: {"ROWS": 1, "COLUMNS": 256, "UNROLL": 8, "num_warps": 4},
-    False: {"ROWS": 16, "COLUMNS": 32, "UNROLL": 4, "num_warps": 8},
-}
-_SPLIT: dict[bool, dict[str, Any]] = {
-    True: {"ROWS": 8, "COLUMNS": 128, "num_warps": 4},
-    False: {"ROWS": 16, "COLUMNS": 64, "num_warps": 4},
-}
-# ...and by whether the result is symmetric.
-_COMBINE: dict[bool, dict[str, Any]] = {
-    False: {"ROWS": 2, "COLUMNS": 256, "num_warps": 4},
-    True: {"ROWS": 32, "COLUMNS": 32, "num_warps": 4},
-}
-_MIRROR = 32
-_HOPPER = {"num_warps": 8, "maxnreg": 168}
+_PLANE_TYPES = {"digits": np.int8, "halves": np.float16, "magnitudes": np.uint16}
 
 
-def _laid_out(rows: Array) -> tuple[Array, int, bool]:
-    """`rows` or a copy, the stride of its other axis, and whether it is contiguous along rows."""
-    if rows.itemsize not in rows.strides:
-        rows = rows.copy()
-    along_rows = not by_columns(rows)
-    return rows, rows.strides[0 if along_rows else 1] // rows.itemsize, along_rows
+def _reading(rows: Array) -> tuple[tuple[int, int, int], dict[str, Any]]:
+    """The arguments and constants by which a kernel reads a matrix."""
+    along_rows, stride = oriented(rows)
+    return (*rows.shape, stride), {"PARTS": parts_of(rows), "ALONG_ROWS": along_rows}
 
 
-class Stages:
+def _reading_both(left: Array, right: Array) -> tuple[tuple[int, int], dict[str, Any]]:
+    (left_along, left_stride), (right_along, right_stride) = oriented(left), oriented(right)
+    constants = {"PARTS": parts_of(left), "LEFT_ALONG": left_along, "RIGHT_ALONG": right_along}
+    return (left_stride, right_stride), constants
+
+
+def _count_tiles(m: int, n: int, tile: dict[str, Any]) -> int:
+    return ceil_div(m, tile["ROWS"]) * ceil_div(n, tile["COLUMNS"])
+
+
+def _narrow(*sizes: int) -> tuple[np.int32, ...]:
+    return tuple(map(np.int32, sizes))
+
+
+class KernelStages:
     def __init__(self, xp: ModuleType, launch: Launcher) -> None:
         self.xp = xp
         self._launch = launch
-        self._reductions = self._upload(layout.reduction_table())
-        self._tiles = lru_cache(256)(lambda *shape: self._upload(layout.tile_order(*shape)))
 
-    def _upload(self, table: Array) -> Array:
-        """A table that any stream may read from now on."""
-        uploaded = self.xp.asarray(table)
-        self.synchronize()
-        return uploaded
-
-    def synchronize(self) -> None:
-        """Wait for the current stream. Launchers that run at once have nothing to wait for."""
+    def table(self, make: Callable[..., Array], *key: Hashable) -> Array:
+        return self.xp.asarray(make(*key))
 
     def scan(self, rows: Array) -> Array:
-        (m, k), (rows, stride, along_rows) = rows.shape, _laid_out(rows)
-        out, tile = self.xp.empty((scan.FIELDS, m)), _SCAN[along_rows]
-        self._launch(
-            convert.scan_rows,
-            ceil_div(m, tile["ROWS"]),
-            *(rows, out, m, k, stride, scan.scan_bits(k)),
-            ALONG_ROWS=along_rows,
-            **tile,
-        )
+        (m, k, stride), reading = _reading(rows)
+        out, tile = self.xp.empty((scan.FIELDS, m)), tiles.scan(*reading.values())
+        arguments = rows, out, m, k, stride, scan.scan_bits(k)
+        self._launch(measure.scan_rows, ceil_div(m, tile["ROWS"]), *arguments, **reading, **tile)
         return out
 
-    def split(self, rows: Array, scales: Array, planes: int) -> Array:
-        (m, k), (rows, stride, along_rows) = rows.shape, _laid_out(rows)
-        blocks, steps = ceil_div(m, BLOCK), ceil_div(k, layout.DEPTH)
-        out = self.xp.empty((planes, blocks, steps, BLOCK, layout.DEPTH), np.int8)
-        table, tile = basis(planes), _SPLIT[along_rows]
+    def residues(self, rows: Array, scales: Array, basis: Basis, levels: int, role: Role) -> Array:
+        (m, k, stride), reading = _reading(rows)
+        height, planes = piece(m, levels), len(basis.moduli) * reading["PARTS"]
+        blocks, steps = ceil_div(height, BLOCK), ceil_div(k, DEPTH << levels)
+        out = self.xp.empty((planes * 7**levels, blocks, steps, BLOCK, DEPTH), np.int8)
+        words = tables.words(basis)
+        tile = tiles.residues(*reading.values(), words, levels)
         self._launch(
-            convert.split_rows,
-            out.size // (planes * tile["ROWS"] * tile["COLUMNS"]),
-            *(rows, scales, out, m, k, stride, np.int32(blocks), np.int32(steps)),
-            MODULI=table.moduli,
-            LIMB_WEIGHTS=table.limb_weights,
-            ALONG_ROWS=along_rows,
+            split.split_residues,
+            _count_tiles(blocks * BLOCK, steps * DEPTH, tile),
+            *(rows, scales, out, self.table(tables.folding, basis), m, k, stride, height),
+            *_narrow(blocks, steps, planes),
+            SUMS=strassen.sums(role, levels),
+            CUTS=1 << levels,
+            WORDS=words,
+            **reading,
             **tile,
         )
         return out
 
     def _multiply_steps(
-        self, left: Array, right: Array, planes: slice, steps: slice, out: Array
+        self, arrays: tuple[Array, ...], steps: slice, rows: int, symmetry: Symmetry
     ) -> None:
-        (_, left_blocks, all_steps), right_blocks = left.shape[:3], right.shape[1]
-        count = planes.stop - planes.start
-        tiles = self._tiles(left_blocks, right_blocks, left is right)
-        arrays = left[planes], right[planes], out[planes], self._reductions[planes], tiles
-        sizes = len(tiles), left_blocks, right_blocks, all_steps, steps.start, steps.stop
-        arguments, work = (*arrays, *map(np.int32, sizes)), count * len(tiles)
+        (planes, left_blocks, all_steps), right_blocks = arrays[0].shape[:3], arrays[1].shape[1]
+        order = self.table(
+            layout.tile_order, ceil_div(rows, TILE_ROWS), right_blocks, bool(symmetry)
+        )
+        sizes = len(order), left_blocks, right_blocks, all_steps, steps.start, steps.stop
+        arguments = *arrays, order, *_narrow(*sizes, symmetry == Symmetry.HERMITIAN)
+        work = planes * len(order)
         if self._launch.capability == HOPPER:
             programs = min(work, self._launch.processors)
-            self._launch(hopper.multiply_planes, programs, *arguments, np.int32(count), **_HOPPER)
+            self._launch(
+                hopper.multiply_planes, programs, *arguments, *_narrow(planes, TURN), **tiles.HOPPER
+            )
         else:
-            self._launch(portable.multiply_planes, work, *arguments, num_warps=8, num_stages=3)
+            self._launch(portable.multiply_planes, work, *arguments, **tiles.product(False, 1))
 
-    def multiply(
-        self, left: Array, right: Array, planes: slice = slice(None), out: Array | None = None
+    def multiply_residues(
+        self,
+        left: Array,
+        right: Array,
+        basis: Basis,
+        shape: Shape,
+        moduli: slice,
+        out: Array | None,
     ) -> Array:
         if out is None:
-            out = self.xp.empty(
-                (len(left), left.shape[1] * BLOCK, right.shape[1] * BLOCK), np.uint8
-            )
-        if not (chosen := range(len(left))[planes]):
+            size = len(left), left.shape[1] * BLOCK, right.shape[1] * BLOCK
+            out = self.xp.empty(size, np.uint8)
+        if moduli.start == moduli.stop:
             return out
-        planes = slice(chosen.start, chosen.stop)
-        first, *rest = runs(left.shape[2], layout.MOST_STEPS)
-        self._multiply_steps(left, right, planes, first, out)
-        for steps in rest:
-            more = self.xp.empty_like(out)
-            self._multiply_steps(left, right, planes, steps, more)
-            for plane in chosen:
-                out[plane] = (out[plane].astype(np.uint16) + more[plane]) % MODULI[plane]
+        each = len(left) // len(basis.moduli)
+        planes = slice(moduli.start * each, moduli.stop * each)
+        rows = piece(shape.m, (1, 7, 49).index(each // shape.parts))
+        reductions = self.table(tables.reductions, basis, each)
+        for steps in runs(left.shape[2], layout.MOST_STEPS):
+            sums = self.xp.empty_like(out) if steps.start else out
+            arrays = left[planes], right[planes], sums[planes], reductions[planes]
+            self._multiply_steps(arrays, steps, rows, shape.symmetry)
+            for plane in range(planes.start, planes.stop) if steps.start else ():
+                total = out[plane].astype(np.uint16) + sums[plane]
+                out[plane] = total % basis.moduli[plane // each]
+            del sums, arrays
         return out
 
-    def combine(
-        self, residues: Array, left_scales: Array, right_scales: Array, out: Array, symmetric: bool
+    def combine_residues(
+        self,
+        planes: Array,
+        basis: Basis,
+        levels: int,
+        scales: tuple[Array, Array],
+        out: Array,
+        symmetry: Symmetry,
     ) -> None:
-        (m, n), table, tile = out.shape, basis(len(residues)), _COMBINE[symmetric]
+        (m, n), parts, digits = out.shape, parts_of(out), len(basis.product_digits)
+        height, width, each = piece(m, levels), piece(n, levels), parts * 7**levels
+        tile = tiles.combine(parts, digits, levels, bool(symmetry))
+        constants = self.table(tables.rebuilding, basis), self.table(tables.reductions, basis, each)
         self._launch(
             combine.combine_residues,
-            ceil_div(m, tile["ROWS"]) * ceil_div(n, tile["COLUMNS"]),
-            *(residues, left_scales, right_scales, out, m, n, out.strides[0] // out.itemsize),
-            CRT_DIGITS=table.crt_digits,
-            PRODUCT_DIGITS=table.product_digits,
-            QUOTIENT_WEIGHTS=table.quotient_weights,
-            SYMMETRIC=symmetric,
+            _count_tiles(height, width, tile),
+            *(planes, *scales, out, *constants, m, n, oriented(out)[1], height, width),
+            np.int32(len(basis.moduli)),
+            SUMS=strassen.sums("result", levels, parts),
+            EACH=each,
+            CUTS=1 << levels,
+            DIGITS=digits,
+            RADIX=basis.radix,
+            PARTS=parts,
+            SYMMETRY=int(symmetry),
             **tile,
         )
 
-    def mirror(self, out: Array) -> None:
-        programs = ceil_div(len(out), _MIRROR) ** 2
-        self._launch(combine.mirror_lower, programs, out, len(out), SIZE=_MIRROR)
+    def slices(self, rows: Array, scales: Array, form: Form, most: int, count: Array) -> Array:
+        (m, k, stride), reading = _reading(rows)
+        blocks, steps = ceil_div(m, BLOCK), ceil_div(k, DEPTH)
+        out = self.xp.empty((most, blocks, steps, BLOCK, DEPTH), _PLANE_TYPES[form])
+        tile = tiles.SLICES[reading["ALONG_ROWS"]]
+        self._launch(
+            split.split_slices,
+            _count_tiles(blocks * BLOCK, steps * DEPTH, tile),
+            *(rows, scales, out, count, m, k, stride, *_narrow(blocks, steps)),
+            FORM=form,
+            **reading,
+            **tile,
+        )
+        return out
+
+    def multiply_slices(self, left: Array, right: Array, count: Array, shape: Shape) -> Array:
+        (most, left_blocks, steps), right_blocks = left.shape[:3], right.shape[1]
+        chunks = ceil_div(most * steps * DEPTH, CHUNK)
+        size = most, chunks, left_blocks * BLOCK, right_blocks * BLOCK
+        out = self.xp.empty(size, np.int32 if left.dtype == np.int8 else np.float32)
+        order = self.table(layout.tile_order, ceil_div(shape.m, TILE_ROWS), right_blocks, False)
+        self._launch(
+            portable.multiply_slices,
+            most * chunks * len(order),
+            *(left, right, out, count, order),
+            *_narrow(len(order), left_blocks, right_blocks, steps, chunks),
+            **tiles.product(self._launch.capability == HOPPER, left.itemsize),
+        )
+        return out
+
+    def combine_slices(
+        self, sums: Array, count: Array, scales: tuple[Array, Array], out: Array
+    ) -> None:
+        arguments = sums, *scales, out, count, *out.shape, oriented(out)[1], sums.shape[1]
+        programs = _count_tiles(*out.shape, tiles.SUMS)
+        self._launch(combine.combine_sums, programs, *arguments, **tiles.SUMS)
+
+    def least_sums(self, sums: Array, keys: Array, m: int) -> Array:
+        least, n = self.xp.full(len(keys), np.inf, np.float32), len(keys) - m
+        arguments = sums, keys, least.view(np.int32), m, n, sums.shape[1]
+        self._launch(measure.least_sums, _count_tiles(m, n, tiles.LEAST), *arguments, **tiles.LEAST)
+        return least
+
+    def exponents(self, rows: Array, size: int) -> Array:
+        (m, k, stride), reading = _reading(rows)
+        out, tile = self.xp.empty((2, ceil_div(k, size), m), np.int32), tiles.exponents(size)
+        programs = ceil_div(m, tile["ROWS"]) * out.shape[1]
+        arguments = rows, out, m, k, stride, size
+        self._launch(measure.block_exponents, programs, *arguments, **reading, **tile)
+        return out
+
+    def span(self, left: Array, right: Array) -> Array:
+        (_, blocks, m), n, size = left.shape, right.shape[2], tiles.SPAN["SIZE"]
+        out = self.xp.empty(ceil_div(m, size) * ceil_div(n, size), np.int32)
+        self._launch(measure.tile_spans, len(out), left, right, out, m, n, blocks, **tiles.SPAN)
+        return out.max()
+
+    def multiply_fp64(self, left: Array, right: Array, out: Array, unless: Array) -> None:
+        (m, n), (strides, reading) = out.shape, _reading_both(left, right)
+        tile = tiles.FP64[parts_of(out)]
+        self._launch(
+            fp64.multiply_fp64,
+            ceil_div(m, tile["SIZE"]) * ceil_div(n, tile["SIZE"]),
+            *(left, right, out, unless, m, n, left.shape[1], *strides, oriented(out)[1]),
+            **reading,
+            **tile,
+        )
+
+    def differences(self, left: Array, right: Array) -> Array:
+        flags, (strides, reading) = self.xp.empty(fp64.FLAGS.value, "i"), _reading_both(left, right)
+        arguments = left, right, flags, *left.shape, *strides
+        self._launch(fp64.compare_rows, len(flags), *arguments, **reading, SIZE=tiles.SQUARE)
+        return flags
+
+    def mirror(self, out: Array, symmetry: Symmetry, unless: Array | None = None) -> None:
+        flags = self.table(np.zeros, fp64.FLAGS.value, "i") if unless is None else unless
+        self._launch(
+            fp64.mirror_lower,
+            ceil_div(len(out), tiles.SQUARE) ** 2,
+            *(out, flags, len(out), oriented(out)[1]),
+            PARTS=parts_of(out),
+            SYMMETRY=int(symmetry),
+            SIZE=tiles.SQUARE,
+        )

@@ -1,38 +1,54 @@
 """Runs the portable kernels in Triton's interpreter, which must be chosen before Triton loads.
 
-Run as a module with TRITON_INTERPRET=1, it applies `stage_results` to IN.npz and writes OUT.npz.
+Run as a module with TRITON_INTERPRET=1, it makes the one of CHECKS that its argument names.
 """
 
 import sys
+from functools import partial
 
 import numpy as np
 
-from hpcmix.products.selftest import stage_results
+from hpcmix.products.formats.crt import Crt
+from hpcmix.products.formats.slices import Halves, Magnitudes, Slices
+from hpcmix.products.shape import Symmetry
+from tests.products.gpu.agreement import plain_kernels_agree, products_agree, spans_agree
 
 
-def assert_same_results(found, wanted):
-    for name, array in wanted.items():
-        np.testing.assert_array_equal(found[name], array, err_msg=name)
+def product(form, m=20, n=33, k=100, symmetry=Symmetry.NONE):
+    return partial(products_agree, form=form, m=m, n=n, k=k, symmetry=symmetry)
 
 
-def awkward(random, rows, k):
-    """Rows of many kinds: wide spans, zeros, whole numbers, and very different sizes."""
-    matrix = random.standard_normal((rows, k)) * np.exp(3 * random.standard_normal((rows, k)))
-    matrix[0], matrix[1], matrix[2] = 0, random.integers(-5, 5, k), -0.3
-    matrix[3, ::2] = 5e-324
-    return matrix * 2.0 ** random.integers(-300, 300, (rows, 1))
+CHECKS = {
+    "14 moduli": product(Crt(14, 1)),
+    "20 moduli, one level": product(Crt(20, 1, 1), 40, 35, 140),
+    "two levels": product(Crt(2, 1, 2), 100, 101, 400),
+    "symmetric, cut along k": product(Crt(2, 1), 260, 260, 290, Symmetry.SYMMETRIC),
+    "complex, one level": product(Crt(3, 2, 1), 40, 35, 140),
+    "Hermitian, 22 moduli": product(Crt(22, 2), 20, 20, 30, Symmetry.HERMITIAN),
+    "9 slices": product(Slices(9, 1)),
+    "complex slices": product(Slices(3, 2)),
+    "halves": product(Halves(1, 1)),
+    "magnitudes": product(Magnitudes(1, 2)),
+    "spans": partial(spans_agree, parts=1),
+    "real FP64": partial(plain_kernels_agree, parts=1),
+    "complex FP64": partial(plain_kernels_agree, parts=2),
+}
 
 
 class Pointer:
     def __init__(self, array):
-        self.dtype, self.data_ptr = array.dtype, lambda: array.ctypes.data
+        self.dtype = array.real.dtype
+        self.data_ptr = lambda: array.ctypes.data
 
 
 class Interpreter:
     capability, processors = 80, 1
 
     def __init__(self):
+        import triton.language as tl
         from triton.runtime import interpreter
+
+        from hpcmix.products.gpu import split
 
         # The interpreter expects PyTorch tensors, and NumPy no longer takes int() of a 1-vector.
         interpreter.GridExecutor._init_args_hst = lambda _, args, kwargs: (args, kwargs)
@@ -43,7 +59,22 @@ class Interpreter:
             patch(tensor, scope)
             scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
 
+        def dot_bytes(unsigned, signed, total):  # it runs no assembly
+            words, weights = (np.ascontiguousarray(x.handle.data) for x in (unsigned, signed))
+            sums = words[..., None].view("u1").astype("i") @ weights.view("i1").astype("i")
+            return total + tl.tensor(interpreter.TensorHandle(sums, tl.int32), unsigned.type)
+
+        def dot(builder, a, b, sums, *_):  # and would multiply the bits of BF16 as integers
+            def values(x):
+                bf16 = x.dtype == tl.bfloat16
+                return (x.data.astype("u4") << 16).view("f4") if bf16 else x.data
+
+            total = values(a).astype("d") @ values(b).astype("d") + sums.data
+            return interpreter.TensorHandle(total.astype(sums.data.dtype), sums.dtype.scalar)
+
         interpreter._patch_lang_tensor = patch_index
+        interpreter.InterpreterBuilder.create_dot = dot
+        split.dot_bytes = dot_bytes
 
     def __call__(self, kernel, programs, *arguments, **constants):
         values = [Pointer(x) if isinstance(x, np.ndarray) else int(x) for x in arguments]
@@ -51,14 +82,12 @@ class Interpreter:
 
 
 if __name__ == "__main__":
-    from hpcmix.products.gpu import layout
-    from hpcmix.products.gpu.stages import Stages
+    from hpcmix.products.gpu import layout, tiles
+    from hpcmix.products.gpu.stages import KernelStages
 
-    case = np.load(sys.argv[1])
     layout.MOST_STEPS = 2  # so that a short product is cut along k too
-    stages, left = Stages(np, Interpreter()), case["left"]
+    large = {"ROWS": 128, "COLUMNS": 64}  # each program takes milliseconds
+    tiles.residues, tiles.combine = lambda *_: large, lambda *_: large | {"GROUP": 3}
+    tiles.scan = lambda *_: large | {"UNROLL": 2}
     with np.errstate(all="ignore"):
-        results = stage_results(stages, left, case.get("right", left), int(case["planes"]))
-    mirrored = np.tril(left[:, : len(left)]).copy()
-    stages.mirror(mirrored)
-    np.savez(sys.argv[2], mirrored=mirrored, **results)
+        CHECKS[sys.argv[1]](KernelStages(np, Interpreter()))

@@ -5,48 +5,78 @@ import pytest
 
 import hpcmix
 from hpcmix.core.devices import require_cupy
-from hpcmix.products.cpu import CpuBackend
-from hpcmix.products.matmul import current_backend
-from hpcmix.products.moduli import MODULI, PLANE_COUNTS
-from hpcmix.products.selftest import stage_results
-from tests.products.gpu.interpret import assert_same_results, awkward
+from hpcmix.products.formats.crt import Crt, crt_ladder
+from hpcmix.products.formats.slices import Halves, Magnitudes, slices_ladder
+from hpcmix.products.route import backend_of
+from hpcmix.products.shape import Shape, Symmetry
+from tests.products.gpu.agreement import plain_kernels_agree, products_agree, spans_agree
+from tests.products.support import normal, same
+from tests.support import U, python, succeeded
 
 pytestmark = pytest.mark.gpu
 
 
 @pytest.fixture
 def cp():
-    return require_cupy()
+    yield require_cupy()
+    require_cupy().get_default_memory_pool().free_all_blocks()
 
 
 @pytest.fixture
 def backend():
-    return current_backend(gpu=True)
+    return backend_of(0)
 
 
-def assert_bits_match(cp, backend, random, planes):
-    left, right = awkward(random, 530, 700), np.asfortranarray(awkward(random, 300, 700))
-    a, b = cp.asarray(left), cp.asarray(right)
-    for on_gpu, on_cpu in (((a, b), (left, right)), ((a, a), (left, left))):
-        wanted = stage_results(CpuBackend(), *on_cpu, planes)
-        assert_same_results(stage_results(backend, *on_gpu, planes), wanted)
+@pytest.fixture
+def peak(cp):
+    """The bytes that a fresh pool has taken from the device."""
+    pool = cp.cuda.MemoryPool()
+    with cp.cuda.using_allocator(pool.malloc):
+        yield pool.total_bytes
 
 
-@pytest.mark.parametrize("planes", PLANE_COUNTS)
-def test_every_count_of_moduli_gives_the_cpus_bits(cp, backend, random, planes):
-    assert_bits_match(cp, backend, random, planes)
+def close(c, a, b):
+    return bool((abs(c - a @ b) <= 32 * U * (abs(a) @ abs(b))).all())
 
 
-def test_the_portable_product_gives_the_same_bits(cp, backend, random, monkeypatch):
+@pytest.mark.parametrize("scheme", [*crt_ladder(1), *crt_ladder(2)], ids=str)
+def test_every_count_of_moduli_and_level_gives_the_cpus_bits(backend, scheme):
+    for levels in range(scheme.most_levels + 1):
+        products_agree(backend, Crt(scheme.count, scheme.parts, levels), 270, 130, 530)
+    products_agree(backend, scheme, 270, 270, 140, Symmetry(3 - 2 * scheme.parts), "FC")
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        *slices_ladder(1),
+        *slices_ladder(2)[::5],
+        *(f(1, p) for f in (Halves, Magnitudes) for p in (1, 2)),
+    ],
+    ids=str,
+)
+def test_every_count_of_slices_gives_the_cpus_bits(backend, form):
+    products_agree(backend, form, 270, 130, 300)
+
+
+def test_the_other_kernels_agree_with_the_cpu(backend, parts):
+    spans_agree(backend, parts)
+    plain_kernels_agree(backend, parts)
+
+
+def test_the_portable_product_gives_the_same_bits(backend, monkeypatch):
     monkeypatch.setattr("hpcmix.products.gpu.stages.HOPPER", None)
-    assert_bits_match(cp, backend, random, 14)
+    products_agree(backend, Crt(14, 1, 1), 530, 300, 700)
+    products_agree(backend, Crt(15, 2), 300, 300, 200, Symmetry.HERMITIAN)
+    products_agree(backend, slices_ladder(1)[7], 270, 130, 300)
 
 
 @pytest.mark.parametrize("other", [-128, 127])
 def test_the_worst_residues_do_not_overflow_a_long_sum(cp, backend, other):
     left, right = (cp.full((20, 1, 1025, 256, 128), value, np.int8) for value in (-128, other))
-    wanted = -128 * other * 1025 * 128 % np.array(MODULI)
-    assert (backend.multiply(left, right).get() == wanted[:, None, None]).all()
+    basis, shape = Crt(20, 1).basis, Shape(256, 256, 1025 * 128)
+    found = backend.multiply_residues(left, right, basis, shape, slice(0, 20), None).get()
+    assert (found == (-128 * other * shape.k % np.array(basis.moduli))[:, None, None]).all()
 
 
 def test_auto_emulates_large_products_and_leaves_thin_ones(cp):
@@ -55,20 +85,62 @@ def test_auto_emulates_large_products_and_leaves_thin_ones(cp):
         c = hpcmix.matmul(a, b)
         again = hpcmix.matmul(a, b)
         hpcmix.matmul(a[:8], b)
-    assert [call.planes for call in log] == [14, 14, 0]
+        hpcmix.matmul(a, b, rtol=1e-2)
+    assert [call.planes for call in log] == [14, 14, 0, 0]
+    assert [call.method for call in log[2:]] == ["native", "fp16"]
     assert 1e-4 < pickle.loads(pickle.dumps(log[1])).seconds == log[1].seconds
     assert cp.array_equal(c, again)
-    assert (abs(c - a @ b) <= 16 * 2.0**-53 * (abs(a) @ abs(b))).all()
+    assert close(c, a, b)
 
 
-def test_the_last_rows_of_more_than_2_to_the_31_entries_are_right(cp, random):
+def test_auto_takes_strassen_levels_and_they_change_no_bit(cp):
+    a, b = cp.random.RandomState(0).standard_normal((2, 16001, 16001))
+    with hpcmix.record() as log:
+        c = hpcmix.matmul(a, b)
+        strip = hpcmix.matmul(a[-300:], b, method="crt")
+    assert log[0].levels > log[1].levels == 0
+    assert cp.array_equal(c[-300:], strip)
+    assert close(c[::16], a[::16], b)
+
+
+@pytest.mark.parametrize("method", ["crt", "slices"])
+def test_the_last_rows_of_more_than_2_to_the_31_entries_are_right(cp, random, method):
     a, b = random.standard_normal((46_500, 64)), random.standard_normal((64, 46_500))
     if cp.cuda.Device().mem_info[0] < 40e9:
         pytest.skip("needs 40 GB of GPU memory")
-    options = {"method": "crt", "rtol": 1e-5}
-    c = hpcmix.matmul(cp.asarray(a), cp.asarray(b), **options)[-3:].get()
-    cp.get_default_memory_pool().free_all_blocks()
+    c = hpcmix.matmul(cp.asarray(a), cp.asarray(b), method=method, rtol=1e-5)[-3:].get()
     assert (abs(c - a[-3:] @ b) <= 1e-5 * (abs(a[-3:]) @ abs(b))).all()
+
+
+def test_the_peak_stays_flat_under_a_cap(cp, random, peak):
+    a, b, c = cp.random.RandomState(0).standard_normal((3, 4000, 4000))
+    hpcmix.matmul(a[:9], b, method="crt", out=c[:9])
+    before = peak()
+    with hpcmix.precision(workspace=256 << 20, method="crt"), hpcmix.record() as log:
+        for m, n, k in random.integers(1, 4000, (200, 3)):
+            hpcmix.matmul(a[:m, :k], b[:k, :n], out=c[:m, :n])
+    assert {call.method for call in log} == {"crt"}
+    assert peak() - before < 1.4 * (256 << 20)
+    assert close(c[:m, :n], a[:m, :k], b[:k, :n])
+
+
+def test_a_product_too_large_for_free_memory_is_blocked(cp):
+    a, b, c = cp.random.RandomState(0).standard_normal((3, 4096, 4096))
+    wanted, pool = hpcmix.matmul(a, b, method="crt"), cp.cuda.MemoryPool()
+    pool.set_limit(100 << 20)
+    with cp.cuda.using_allocator(pool.malloc), hpcmix.record() as log:
+        hpcmix.matmul(a, b, method="crt", out=c)
+    assert log[0].method == "crt"
+    assert cp.array_equal(c, wanted)
+
+
+@pytest.mark.parametrize("method", ["auto", "crt"])
+def test_one_matrix_is_never_copied_for_a_batch(cp, peak, method):
+    random = cp.random.RandomState(0)
+    one, many = random.standard_normal((2000, 2000)), random.standard_normal((1000, 2000, 2))
+    for a in (one, cp.broadcast_to(one, (1000, 2000, 2000))):
+        assert close(hpcmix.matmul(a, many, method=method)[-1], one, many[-1])
+    assert peak() < 20 * one.nbytes
 
 
 def test_work_follows_the_current_stream(cp, random):
@@ -80,6 +152,91 @@ def test_work_follows_the_current_stream(cp, random):
         busy @ busy
         a += source
         assert np.array_equal(hpcmix.matmul(a, a, method="crt").get(), wanted)
+
+
+def test_a_tensor_that_is_lazily_conjugated_and_still_being_written(cp, random):
+    torch = pytest.importorskip("torch")
+    host = normal(random, (300, 300), 2)
+    wanted = hpcmix.matmul(host.conj(), host, method="crt")
+    source, busy = torch.asarray(host, device="cuda"), torch.ones(8192, 8192, device="cuda")
+    hpcmix.matmul(source, source, method="crt")
+    with torch.cuda.stream(torch.cuda.Stream()):
+        a = torch.zeros_like(source)
+        busy @ busy
+        a += source
+        assert same(hpcmix.matmul(a.conj(), a, method="crt"), wanted)
+
+
+@pytest.mark.parametrize("method", ["auto", "crt", "slices"])
+def test_a_captured_graph_decides_afresh_at_each_launch(cp, random, parts, method):
+    host = normal(random, (2, 700, 700), parts)
+    (a, b), out = cp.asarray(host), cp.empty_like(cp.asarray(host[0]))
+    workspace, stream = cp.empty(48 << 20, "B"), cp.cuda.Stream(non_blocking=True)
+    cp.cuda.Device().synchronize()
+    with stream, hpcmix.record() as log:
+        stream.begin_capture()
+        hpcmix.matmul(a, b, out=out, method=method, sync=False, workspace=workspace)
+        graph = stream.end_capture()
+        seen = []
+        for factor in (1, 2.0**-600, 2.0**600):
+            a[5] *= factor
+            bystanders = [cp.ones(size) for size in (3, 700, 4200, 700 * 700)]
+            graph.launch()
+            assert close(out, a, b)
+            assert all((each == 1).all() for each in bystanders)
+            seen.append(log[0].method)
+    emulated = method.replace("auto", "native")
+    assert seen == [emulated, "native", emulated]
+
+
+def test_without_sync_the_host_never_waits(cp):
+    a, b, out = cp.random.RandomState(0).standard_normal((3, 600, 600))
+    busy, stream = cp.ones((8192, 8192)), cp.cuda.Stream(non_blocking=True)
+    with stream, hpcmix.precision(sync=False, workspace=cp.empty(64 << 20, "B"), method="slices"):
+        for _ in range(2):
+            cp.cuda.Device().synchronize()
+            for _ in range(20):
+                busy @ busy
+            hpcmix.matmul(a, b, out=out)
+            waited = stream.done
+        assert not waited
+        assert close(out, a, b)
+
+
+@pytest.mark.parametrize(
+    ("workspace", "message"),
+    [
+        (lambda cp, a: None, "allocated beforehand, not workspace = None"),
+        (lambda cp, a: cp.empty(999, "B"), "workspace = 999 bytes is too small"),
+        (lambda cp, a: a, "workspace overlaps a"),
+    ],
+)
+def test_a_workspace_that_cannot_serve_is_named(cp, workspace, message):
+    a = cp.ones((300, 300))
+    with pytest.raises(hpcmix.InputError, match=message):
+        hpcmix.matmul(a, a, method="slices", sync=False, workspace=workspace(cp, a))
+
+
+_UNDER_EMULATION = """
+import cupy as cp, hpcmix
+a, b = cp.random.RandomState(0).standard_normal((2, 2048, 2048))
+exact = hpcmix.matmul(a, b, method="crt")
+native = hpcmix.matmul(a, b, method="native"), hpcmix.matmul(a[None], b, method="native")
+for c in (a @ b, *native, hpcmix.gemm(a, b, alpha=2, method="native") / 2):
+    print(float(abs(c - exact).max()))
+"""
+
+
+def test_native_is_native_whatever_cublas_is_told():
+    told = {
+        "CUBLAS_EMULATE_DOUBLE_PRECISION": "1",
+        "CUBLAS_EMULATION_STRATEGY": "eager",
+        "CUBLAS_FIXEDPOINT_EMULATION_MANTISSA_BIT_COUNT": "20",
+    }
+    theirs, *ours = map(float, succeeded(python("-c", _UNDER_EMULATION, env=told)).stdout.split())
+    if theirs < 1e-10:
+        pytest.skip("this cuBLAS does not emulate")
+    assert max(ours) < 1e-11
 
 
 def test_the_plan_moves_the_work_but_not_the_result(cp, random):

@@ -3,9 +3,12 @@
 import numpy as np
 import pytest
 
-from hpcmix.products.cpu import CpuBackend
+from hpcmix.products.formats.crt import Crt
+from hpcmix.products.formats.slices import Halves, Magnitudes, Slices
 from hpcmix.products.selftest import stage_results
-from tests.products.gpu.interpret import assert_same_results, awkward
+from hpcmix.products.shape import Symmetry
+from hpcmix.products.span import span
+from tests.products.gpu.interpret import CHECKS
 from tests.support import python, succeeded
 
 pytest.importorskip("triton")
@@ -17,45 +20,47 @@ class Compiler:
     processors = 1
 
     def __init__(self, capability):
-        self.capability, self.ptx = capability, {}
+        self.capability, self.ptx, self.shared = capability, {}, 0
 
     def __call__(self, kernel, programs, *arguments, **constants):
         from hpcmix.products.gpu.launch import compile_kernel
 
-        ptx = compile_kernel(kernel, self.capability, arguments, constants).asm["ptx"]
+        compiled = compile_kernel(kernel, self.capability, arguments, constants)
+        ptx, self.shared = compiled.asm["ptx"], max(self.shared, compiled.metadata.shared)
         # The launcher appends exactly two pointers.
         assert ptx.split(".entry")[1].split(")")[0].count(".param") == len(arguments) + 2
         self.ptx[kernel.fn.__name__] = ptx
 
 
-@pytest.mark.parametrize(("capability", "planes"), [(80, 2), (90, 14), (100, 9), (120, 20)])
-def test_every_kernel_compiles_and_the_product_uses_int8_tensor_cores(capability, planes):
-    from hpcmix.products.gpu.stages import Stages
+@pytest.mark.parametrize(
+    ("capability", "form", "shared_kib"),
+    [
+        (80, Crt(20, 2, 1), 99),
+        (90, Crt(14, 1, 2), 227),
+        (100, Crt(9, 2), 227),
+        (120, Crt(20, 1), 99),
+    ],
+)
+@np.errstate(all="ignore")  # nothing runs, so arrays hold anything
+def test_every_kernel_compiles_and_the_product_uses_int8_tensor_cores(capability, form, shared_kib):
+    from hpcmix.products.gpu.stages import KernelStages
 
-    compiler, a, scales = Compiler(capability), np.ones((4, 4)), np.ones(4)
-    stages = Stages(np, compiler)
-    for symmetric, rows in ((False, a), (True, a.T)):
-        stages.scan(rows)
-        residues = stages.split(rows, scales, planes)
-        stages.combine(stages.multiply(residues, residues), scales, scales, a, symmetric)
-    stages.mirror(a)
+    compiler, a = Compiler(capability), np.ones((4, 4), "dD"[form.parts - 1])
+    stages = KernelStages(np, compiler)
+    stage_results(stages, a, a.T, form)
+    for other in (Crt(form.count, form.parts), Slices(8, form.parts), Halves(1, form.parts)):
+        stage_results(stages, a, a, other, Symmetry.SYMMETRIC)
+    stage_results(stages, a, a, Magnitudes(1, form.parts))
+    span(stages, a, a, 64)
+    stages.differences(a, a.T)
+    stages.multiply_fp64(a, a.T, a, np.zeros(1, "i"))
     product = compiler.ptx["multiply_planes"]
     assert "mma" in product
     assert ".s32.s8.s8" in product or "kind::i8" in product
     assert ("wgmma" in product and "cp.async.bulk.tensor" in product) == (capability == 90)
+    assert compiler.shared <= shared_kib << 10
 
 
-@pytest.mark.parametrize(
-    ("planes", "m", "n", "k"), [(14, 20, 33, 100), (20, 9, 5, 30), (2, 260, None, 290)]
-)
-def test_interpreted_kernels_give_the_cpus_bits(tmp_path, random, planes, m, n, k):
-    case = {"left": awkward(random, m, k)}
-    if n:
-        case["right"] = np.asfortranarray(awkward(random, n, k))
-    np.savez(tmp_path / "in.npz", planes=planes, **case)
-    arguments = "-m", "tests.products.gpu.interpret", tmp_path / "in.npz", tmp_path / "out.npz"
-    succeeded(python(*arguments, env={"TRITON_INTERPRET": "1"}))
-    found, left = np.load(tmp_path / "out.npz"), case["left"]
-    assert_same_results(found, stage_results(CpuBackend(), left, case.get("right", left), planes))
-    lower = np.tril(left[:, :m])
-    assert np.array_equal(found["mirrored"], lower + np.tril(lower, -1).T)
+@pytest.mark.parametrize("check", CHECKS)
+def test_interpreted_kernels_give_the_cpus_bits(check):
+    succeeded(python("-m", "tests.products.gpu.interpret", check, env={"TRITON_INTERPRET": "1"}))

@@ -1,0 +1,104 @@
+"""A checked call on one device: types, layouts, overlap and scaling, down to single products."""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+from hpcmix.core.arrays import Array, packed, pitch, same_view
+from hpcmix.core.record import Outcome
+from hpcmix.products.backend import Backend
+from hpcmix.products.batches import Side, steps
+from hpcmix.products.choice import Request
+from hpcmix.products.deferred import deferred
+from hpcmix.products.operand import Operand
+from hpcmix.products.product import may_be_hermitian, product
+from hpcmix.products.route import Route, is_fp64
+
+Outcomes: TypeAlias = list[tuple[int, Outcome | Callable[[], Outcome]]]
+"""For each product, its entries and its outcome, or else a function that waits for it."""
+
+
+class Task(NamedTuple):
+    """alpha · a @ b + beta · out."""
+
+    a: Array
+    b: Array
+    kept: tuple[Operand | None, Operand | None]
+    """Of the rows of `a` and the columns of `b`, if they were prepared."""
+    alpha: complex
+    beta: complex
+
+
+def has_symmetry(a: Array, b: Array) -> bool:
+    """Whether a @ b is symmetric, or may be Hermitian, given that its shapes allow it."""
+    return (a.strides == b.strides[::-1] and same_view(a, b.T)) or may_be_hermitian(a, b)
+
+
+def _side(backend: Backend, kept: Operand | None, dtype: object, sync: bool) -> Side:
+    def side(rows: Array) -> Operand:
+        if kept and sync and same_view(rows, kept.rows) and rows.dtype == dtype:
+            return kept
+        return Operand(backend, packed(rows.astype(dtype, copy=False)))
+
+    return side
+
+
+def _multiply(way: Route, task: Task, out: Array, request: Request) -> Outcomes:
+    """a @ b, into an `out` that `_is_direct`."""
+    backend, (a, b, kept, *_) = way.backend, task
+    mirrored = way.may_mirror and has_symmetry(a, b)
+    matrices = a.ndim == b.ndim == 2
+    uncapturable = is_fp64(way.dtype) and a.size and b.size and not request.sync
+    own = mirrored or any(kept) or (uncapturable and backend.capturing())
+    if way.native and not (own and is_fp64(way.dtype) and a.size and b.size):
+        backend.matmul(a, b, out)
+        return [(out.size, way.native)]
+
+    left, right = (_side(backend, side, way.dtype, request.sync) for side in kept)
+    run = product if request.sync else deferred
+    if not matrices:
+        return [(step[2].size, run(*step, request)) for step in steps(a, b, out, left, right)]
+    rows = left(a)
+    if same_view(a, b.T):
+        columns = Operand(backend, rows.rows)
+    else:
+        columns = Operand(backend, rows.rows.T) if b is a and not kept[1] else right(b.T)
+    if not pitch(out):
+        rows, columns, out = columns, rows, out.T
+    return [(out.size, run(rows, columns, out, request))]
+
+
+def _is_direct(way: Route, task: Task, out: Array, request: Request) -> bool:
+    """Whether the product can be written straight into `out`."""
+    overlaps = way.backend.xp.may_share_memory
+    if out.shape != way.shape or overlaps(out, task.a) or overlaps(out, task.b):
+        return False
+    if out.flags.c_contiguous or not task.a.ndim == task.b.ndim == 2:
+        return bool(out.flags.c_contiguous)
+    # Turning a product round would change which of a complex one's slices are skipped.
+    return bool(pitch(out) or (pitch(out.T) and request.method != "slices"))
+
+
+def compute(way: Route, task: Task, out: Array, request: Request) -> Outcomes:
+    """`out` has any strides, may overlap an operand, and may repeat the batch of `way.shape`."""
+    backend, (a, b, kept, alpha, beta) = way.backend, task
+    if not alpha:
+        out[...] = out * beta if beta else 0
+        return [(out.size, Outcome.floating(0.0, "alpha is zero"))]
+    direct = _is_direct(way, task, out, request)
+    if direct and (alpha, beta) != (1, 0) and way.native and a.ndim == b.ndim == 2:
+        plain = is_fp64(way.dtype) and a.size and b.size and not any(kept)
+        if plain and not (way.may_mirror and has_symmetry(a, b)) and not backend.capturing():
+            left, right = (packed(x.astype(way.dtype, copy=False)) for x in (a, b.T))
+            operands = (left, right, out) if pitch(out) else (right, left, out.T)
+            backend.native(*operands, alpha=alpha, beta=beta)
+            return [(out.size, way.native)]
+
+    result = out if direct and not beta else backend.xp.empty(way.shape, way.dtype)
+    outcomes = _multiply(way, task, result, request)
+    if beta:
+        backend.update(out, result, alpha, beta)
+    elif alpha != 1:
+        backend.xp.multiply(result, alpha, out=out)
+    elif result is not out:
+        backend.xp.copyto(out, result)
+    return outcomes

@@ -1,0 +1,51 @@
+"""cuBLAS on matrices as they lie, in native arithmetic whatever the environment asks of it."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+from cupy.cuda import device
+from cupy_backends.cuda.libs import cublas
+
+from hpcmix.core.arrays import Array, oriented
+
+EMULATING = os.environ.get("CUBLAS_EMULATE_DOUBLE_PRECISION", "0") != "0"
+
+_PEDANTIC = 2
+_ROUTINES = {
+    char: (getattr(cublas, f"{prefix}gemm"), getattr(cublas, f"{prefix}syrk"))
+    for char, prefix in zip("fdFD", "sdcz", strict=True)
+}
+
+
+@contextmanager
+def pedantic() -> Iterator[None]:
+    """Rules out emulation, and TF32."""
+    handle = device.get_cublas_handle()
+    before = cublas.getMathMode(handle)
+    cublas.setMathMode(handle, _PEDANTIC)
+    try:
+        yield
+    finally:
+        cublas.setMathMode(handle, before)
+
+
+def multiply(
+    left: Array, right: Array | None, out: Array, alpha: complex = 1, beta: complex = 0
+) -> None:
+    """out = alpha · left @ right.T + beta · out; with no `right`, left @ left.T's lower triangle.
+
+    cuBLAS reads by columns, so it is given the transposed product.
+    """
+    scalars, (m, k) = np.array([alpha, beta], out.dtype), left.shape
+    alpha_at, (gemm, syrk) = scalars.ctypes.data, _ROUTINES[out.dtype.char]
+    left_along, left_stride = oriented(left)
+    tail = left.data.ptr, left_stride, alpha_at + out.itemsize, out.data.ptr, oriented(out)[1]
+    handle = device.get_cublas_handle()
+    if right is None:
+        syrk(handle, cublas.CUBLAS_FILL_MODE_UPPER, int(left_along), m, k, alpha_at, *tail)
+        return
+    right_along, right_stride = oriented(right)
+    sizes = int(right_along), int(not left_along), len(right), m, k
+    gemm(handle, *sizes, alpha_at, right.data.ptr, right_stride, *tail)
