@@ -77,6 +77,10 @@ def bench(
         list[int] | None,
         typer.Option(min=1, help="A size for matmul; repeatable.", show_default="by device"),
     ] = None,
+    only: Annotated[
+        list[str] | None,
+        typer.Option(metavar="TEXT", help="Run the rows that have this in their name; repeatable."),
+    ] = None,
     hamiltonian: Annotated[
         str | None, typer.Option(help="The input for density.", show_default="tight binding")
     ] = None,
@@ -86,8 +90,8 @@ def bench(
     seconds: Annotated[float, typer.Option(min=0, help="How long to time each contender.")] = 2.0,
 ) -> None:
     """Time hpcmix beside the fastest FP64 alternative on this machine."""
-    from hpcmix.cli.bench import benchmark
+    from hpcmix.cli.bench.table import benchmark
 
     with _reported():
-        for line in benchmark(size, hamiltonian, occupied, seconds):
+        for line in benchmark(size, only or [], hamiltonian, occupied, seconds):
             typer.echo(line)

@@ -19,8 +19,9 @@ def rate(flops_per_second: float) -> str:
     return f"{flops_per_second / 1e9:.1f} GFLOPS"
 
 
-def arithmetic(planes: int) -> str:
-    return f"{planes} moduli" if planes else "FP64"
+def arithmetic(method: str, planes: int | str) -> str:
+    names = {"native": "FP64", "crt": f"{planes} moduli", "slices": f"{planes} slices"}
+    return names.get(method, method.upper())
 
 
 def describe(state: Progress) -> str:
@@ -29,7 +30,7 @@ def describe(state: Progress) -> str:
         parts[-1] += f" (attempt {state.attempt}, tighter)"
     if state.residual is not None:
         parts.append(f"residual {state.residual:.1e}")
-    parts += [arithmetic(state.planes), rate(state.flops_per_second)]
+    parts += [arithmetic(state.method, state.planes), rate(state.flops_per_second)]
     return "  ".join(parts)
 
 

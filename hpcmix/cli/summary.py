@@ -1,6 +1,6 @@
 """The closing summary of a run: its result, its error, and where the time went."""
 
-from hpcmix.cli.progress import rate
+from hpcmix.cli.progress import arithmetic, rate
 from hpcmix.cluster.result import Result
 
 
@@ -17,9 +17,15 @@ def _arithmetic(result: Result) -> str:
     speed = rate(flops / result.seconds["solve"])
     if not emulated:
         return f"native FP64, {speed}"
-    planes = [report["planes"] for report in reports if report["planes"]]
-    moduli = " to ".join(map(str, sorted({min(planes), max(planes)})))
-    return f"{emulated / flops:.0%} emulated in INT8 with {moduli} moduli, {speed}"
+    planes: dict[str, list[int]] = {}
+    for report in reports:
+        if report["emulated_flops"]:
+            planes.setdefault(report.get("method", "crt"), []).append(report["planes"])
+    ways = " or ".join(
+        arithmetic(method, " to ".join(map(str, sorted({min(counts), max(counts)}))))
+        for method, counts in planes.items()
+    )
+    return f"{emulated / flops:.0%} emulated with {ways}, {speed}"
 
 
 def _steps(result: Result) -> str:

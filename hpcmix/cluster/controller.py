@@ -42,7 +42,9 @@ class Progress:
     steps: int
     residual: float | None
     planes: int
-    """The most moduli that the round's products took; 0 if all were native."""
+    """The most moduli or slices that the round's products took; 0 for floating point."""
+    method: str
+    """Of that product, or else of any that was not native."""
     flops_per_second: float
 
 
@@ -72,13 +74,15 @@ def _step_to_the_end(
                     "reports": [vars(report) for report in reports],
                 }
             )
+        most = max(reports, key=lambda report: (report.planes, report.emulated_flops))
         after_round(
             Progress(
                 attempt=ledger.budget.attempt,
                 phase=phase,
                 steps=ledger.steps,
                 residual=outlook.residual,
-                planes=max(report.planes for report in reports),
+                planes=most.planes,
+                method=most.method,
                 flops_per_second=sum(report.flops for report in reports) / seconds,
             )
         )

@@ -97,6 +97,7 @@ class Runner:
                 errors.append(outlook.sensitivity * min(proved, rtol))
                 outlook = self._solver.outlook()
         product_seconds = sum(call.seconds for call in log)  # waits for the GPU
+        most = max(log, key=lambda call: (call.planes, -call.native_share), default=None)
         report = Report(
             steps=len(errors),
             seconds=time.perf_counter() - start,
@@ -104,7 +105,8 @@ class Runner:
             flops=sum(call.flops for call in log),
             emulated_flops=sum(call.flops * (1 - call.native_share) for call in log),
             product_seconds=product_seconds,
-            planes=max((call.planes for call in log), default=0),
+            planes=most.planes if most else 0,
+            method=most.method if most else "native",
         )
         return report, outlook
 

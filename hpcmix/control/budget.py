@@ -29,7 +29,9 @@ class Report:
     emulated_flops: float
     product_seconds: float
     planes: int
-    """The most moduli that any product took."""
+    """The most moduli or slices that any product took."""
+    method: str = "native"
+    """Of that product, or else of any that was not native."""
 
 
 @dataclass(frozen=True)

@@ -135,7 +135,7 @@ class Backend(Stages, Protocol):
         """Inside, new arrays are no part of any arena."""
 
     def aside(self) -> AbstractContextManager[object]:
-        """Work that is `lasting`, and done when the block ends. The caller's stream is left alone."""
+        """Work that is `lasting`, done when the block ends, and out of the caller's stream."""
 
     def capturing(self) -> bool:
         """Whether work is being captured in a CUDA graph."""

@@ -69,7 +69,7 @@ def in_blocks(pair: Pair, form: _F, visit: Visit[_F], **bound: Array) -> _F:
         )
     setting = setting._replace(workspace=min(setting.workspace, backend.room() or 1 << 62))
     while True:
-        plan = schedule(form, setting)
+        plan: Schedule[_F] = schedule(form, setting)
         check_kernels(pair.left, pair.right, form, setting.shape, plan.rows < setting.shape.m)
         # Few sizes of arena, so that changing shapes leave no trail of freed memory in a pool.
         size = min(pair.setting.workspace, 4 ** (plan.memory.bit_length() // 2 + 1))
@@ -108,7 +108,8 @@ def head_start(pair: Pair, guess: Scheme) -> Callable[[Array], Scheme] | None:
 
     None if the product would have to be done in blocks.
     """
-    plan, shape = schedule(guess, pair.setting), pair.setting.shape
+    plan: Schedule[Scheme] = schedule(guess, pair.setting)
+    shape = pair.setting.shape
     if pair.capped or plan.rows < shape.m or plan.columns < shape.n:
         return None
     check_kernels(pair.left, pair.right, guess, shape, blocked=False)

@@ -9,7 +9,7 @@ Ua·Ub·h, for a unit U of each row and column, and a share h of the entry:
     "span"        U = 2^e(a)     h = 2^-ESC
 
 The first is the yardstick of bound="norm". The rest are lower bounds on (|A||B|)ij; the second for
-any knees θ > 0, since xy ≥ x + y - 1 on [0, 1]². Nothing here waits for a GPU but `Certificate.first`.
+any knees θ > 0, since xy ≥ x + y - 1 on [0, 1]². Only `Certificate.first` ever waits for a GPU.
 """
 
 import math
@@ -154,7 +154,7 @@ class Certificate:
         terms: ErrorTerms | None = None,
         coarseness: Callable[[Side, Scheme, int], Array] = Side.coarseness,
     ) -> Array:
-        """The rtol proved for `scheme`, or for arrays of `terms` of schemes that scale as it does."""
+        """The rtol proved for `scheme`, or for the `terms` of schemes that scale as it does."""
         rounding, cross, floor = terms or scheme.error_terms(self.k)
         left, right = self.left, self.right
         a = coarseness(left, scheme, self.k) * rounding

@@ -1,6 +1,7 @@
 """What is known of a product before its data is read: the accuracy it needs, and what may pay."""
 
 import math
+from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -20,7 +21,11 @@ _LEAST_WORK = 512**3
 _MARGIN = 0.96  # of the native time, since the model is not exact and certifying may fail
 _RIVALS = 1.3  # a method expected to take this much longer than the best is not tried
 
-_LADDERS = {"crt": crt_ladder, "slices": slices_ladder, "fp16": halves_ladder}
+_LADDERS: dict[str, Callable[[int], Ladder]] = {
+    "crt": crt_ladder,
+    "slices": slices_ladder,
+    "fp16": halves_ladder,
+}
 
 
 class Request(NamedTuple):

@@ -19,7 +19,7 @@ _SAMPLED = 64  # entries of each row and column that say how hard it is
 
 
 def magnitudes_certificate(pair: Pair) -> Certificate:
-    """Each entry's bound is charged to the harder of its row and column, so one spoils no others."""
+    """An entry is charged to the harder of its row and column, so one spoils no others."""
     backend, whole = pair.left.backend, pair.setting.shape
     form, xp = Magnitudes(1, whole.parts), backend.xp
     least = np.full(whole.m + whole.n, np.inf)

@@ -10,7 +10,7 @@ from hpcmix.products.operand import KeptOperand
 
 
 class Prepared:
-    """A snapshot of a matrix, from `hpcmix.prepare`. It stands for it on either side of a product."""
+    """A snapshot of a matrix, from `hpcmix.prepare`. It serves on either side of a product."""
 
     __array_ufunc__ = None  # so that `array @ prepared` comes here
 
@@ -27,7 +27,8 @@ class Prepared:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype(self._matrix.dtype)
+        dtype: np.dtype[Any] = self._matrix.dtype
+        return dtype
 
     @property
     def T(self) -> "Prepared":

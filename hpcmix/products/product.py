@@ -1,4 +1,4 @@
-"""One FP64 or complex product of two matrices on one device: decide how to compute it, and do so."""
+"""One FP64 or complex product of two matrices on one device: choose a way, and carry it out."""
 
 from hpcmix.core.arrays import Array, on_gpu, parts_of, same_view, to_host
 from hpcmix.core.errors import DeviceError

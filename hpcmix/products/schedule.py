@@ -16,6 +16,11 @@ _F = TypeVar("_F", bound=Format)
 
 _FIXED_BYTES, _ROW_BYTES = 1 << 17, 64  # a launch's scratch memory; scales and their temporaries
 _BLOCK_SECONDS = 60e-6  # the least that a block's launches take
+_CONVERTING = (
+    1.1,
+    1.1,
+    1.4,
+)  # by Strassen levels: a conversion's time over a copy's of as many bytes
 _UNMEASURED = Rates(fp64=1e11, fp32=2e11, memory=1e9, int8=2e11, fp16=2e11)
 
 
@@ -75,15 +80,15 @@ def _seconds(form: Format, setting: Setting, rows: int, columns: int) -> float:
     shape, rates = setting.shape, setting.rates or _UNMEASURED
     (m, n, k, parts, symmetry), (left_kept, right_kept) = shape, setting.kept
     down, across = ceil_div(m, rows), ceil_div(n, columns)
-    m, n = min(rows, m), min(columns, n)
+    m, n, speed = min(rows, m), min(columns, n), rates.memory / _CONVERTING[form.levels]
 
     def split(size: int, role: Role) -> float:
-        return (8 * parts * size * k + form.operand_bytes(size, k, role)) / rates.memory
+        return (8 * parts * size * k + form.operand_bytes(size, k, role)) / speed
 
     def block(symmetry: Symmetry) -> float:
-        traffic = form.product_bytes(m, n, k) * (1 if symmetry else 2) + 8 * parts * m * n
+        traffic = form.product_bytes(m, n, k) / (2 if symmetry else 1) + 8 * parts * m * n
         multiplying = form.multiply_seconds(Shape(m, n, k, parts, symmetry), rates)
-        return max(multiplying + traffic / rates.memory, _BLOCK_SECONDS)
+        return max(multiplying + traffic / speed, _BLOCK_SECONDS)
 
     if symmetry:
         below = down * (down - 1) // 2

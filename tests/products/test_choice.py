@@ -84,7 +84,8 @@ def test_one_hard_row_goes_native_rather_than_raise_every_rows_moduli(random):
 
 def test_the_second_tier_is_bought_only_where_it_pays(random):
     assert certified(spread(random, (100, 8192), 1)).certificate == "rows"
-    assert certified(spread(random, (100, 8192), 2)).certificate == "magnitudes"
+    half_zeros = spread(random, (100, 8192), 1) * (random.random((100, 8192)) < 0.4)
+    assert certified(half_zeros).certificate == "magnitudes"
     assert certified(spread(random, (100, 8192), 12)) is None
 
 

@@ -30,22 +30,22 @@ def test_strassens_tables_multiply(random, levels):
     right = signs(strassen.sums("right", levels), side**2) @ b.ravel()
     found = signs(strassen.sums("result", levels), 7**levels) @ (left * right)
     assert len(left) == 7**levels
-    assert np.array_equal(found.reshape(side, side), a @ b.T)
+    quarters = (a @ b.T).reshape(2, 2, 2, 2).transpose(0, 2, 1, 3) if levels == 2 else a @ b.T
+    assert np.array_equal(found, quarters.ravel())
 
 
+@pytest.mark.parametrize("byte", ["i1", "u1"])
 @pytest.mark.parametrize("scheme", SCHEMES, ids=str)
-def test_the_worst_folds_reduce_to_a_byte(scheme):
+def test_the_worst_folds_reduce_to_a_byte(scheme, byte):
     words, terms = tables.words(scheme.basis), 1 << scheme.most_levels
     assert scheme.basis.radius < 2.0 ** (tables.WORD_BITS * words - 1)
-    for negated, reciprocal, start, lift, *weights in tables.folding(scheme.basis):
-        p, swing = (
-            -negated,
-            terms * (start + 255 * abs(np.array(weights).view("i1").astype(int)).sum()),
-        )
-        assert swing < lift
+    for row in tables.folding(scheme.basis, byte == "u1"):
+        (negated, reciprocal, start, lift, shift), weights = row[:5], row[5:].view("i1")
+        p, swing = -negated, terms * (start + 255 * abs(weights.astype(int)).sum())
+        assert swing + shift < lift
         totals = np.r_[lift - swing : lift - swing + 600, lift + swing - 600 : lift + swing + 1]
-        quotients = (totals.astype("i").view("f") * reciprocal.view("f")).view("i")
-        assert ((totals - p * quotients).astype("i1") % np.int64(p) == totals % p).all()
+        quotients = ((totals - shift).astype("i").view("f") * reciprocal.view("f")).view("i")
+        assert ((totals - p * quotients).astype(byte) % np.int64(p) == totals % p).all()
 
 
 @pytest.mark.parametrize("scheme", SCHEMES, ids=str)

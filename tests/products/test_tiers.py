@@ -51,7 +51,8 @@ def test_one_term_far_below_the_rest_is_not_taken_for_a_zero(xp, random, parts):
 
 
 def test_entries_that_share_no_term_cost_nothing(xp, random):
-    a = np.triu(np.tril(2.0 ** random.uniform(0, 8, (300, 300)), 2), -2)
+    a = np.triu(np.tril(random.uniform(1, 2, (300, 300)), 2), -2)
+    a[np.diag_indices(300)] *= 1e-12
     with hpcmix.precision(workspace=5 << 20):
         c, call = multiply(xp, xp.asarray(a), xp.asarray(a).T)
     assert (call.certificate, call.native_share) == ("magnitudes", 0)

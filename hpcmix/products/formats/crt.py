@@ -11,7 +11,7 @@ from hpcmix.products.formats.base import LAST_ROUNDING, ErrorTerms, Ladder, Sche
 from hpcmix.products.moduli import MODULI, Basis, basis
 from hpcmix.products.rates import Rates
 from hpcmix.products.scan import MODULUS_OVER_SIZE
-from hpcmix.products.shape import BLOCK, DEPTH, MODULAR_DEPTH, TILE_ROWS, Shape, padded, piece
+from hpcmix.products.shape import BLOCK, DEPTH, MODULAR_DEPTH, Shape, padded, piece
 
 _TILE_OVERHEAD = 384  # starting and storing a tile takes as long as this much more depth
 
@@ -76,7 +76,7 @@ class Crt(Scheme):
         return planes * padded(piece(m, self.levels)) * padded(piece(n, self.levels))
 
     def operations(self, shape: Shape) -> float:
-        m, n = padded(piece(shape.m, self.levels), TILE_ROWS), padded(piece(shape.n, self.levels))
+        m, n = padded(piece(shape.m, self.levels)), padded(piece(shape.n, self.levels))
         entries = m * (n + BLOCK) / 2 if shape.symmetry else m * n
         return 2.0 * self._all_planes * entries * (self._depth(shape.k) + _TILE_OVERHEAD)
 

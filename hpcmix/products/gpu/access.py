@@ -26,11 +26,10 @@ def to_bits(value):
 
 
 @triton.jit
-def corner(n, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
-    """The first row and column of this program's tile, among those that cover n columns."""
+def corner(tile, n, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
+    """The first row and column of a tile, among those that cover n columns."""
     across = tl.cdiv(n, COLUMNS).to(tl.int32)
-    program = tl.program_id(0)
-    return (program // across).to(tl.int64) * ROWS, (program % across).to(tl.int64) * COLUMNS
+    return (tile // across).to(tl.int64) * ROWS, (tile % across).to(tl.int64) * COLUMNS
 
 
 @triton.jit
@@ -39,30 +38,79 @@ def within(row, column, m, n):
 
 
 @triton.jit
-def load_parts(x, row, column, m, k, stride, PARTS: tl.constexpr, ALONG_ROWS: tl.constexpr):
-    """Zeros stand for what lies outside x[m, k]."""
+def swizzled(row, depth):
+    """Offsets within a depth step of the operand layout. `depth` is whole runs of 16."""
+    return tl.max_contiguous(
+        tl.multiple_of(row * DEPTH + (depth ^ (row % 8 * 16)), [1, 16]), [1, 16]
+    )
+
+
+@triton.jit
+def _window(top, first, stride, PARTS: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
+    """The row, column and offset of each double in a tile of a matrix that lies along its rows."""
+    row = (tl.arange(0, ROWS).to(tl.int64) + top)[:, None]
+    across = (tl.arange(0, COLUMNS * PARTS).to(tl.int64) + first * PARTS)[None, :]
+    return row, across // PARTS, row * (stride * PARTS) + across
+
+
+@triton.jit
+def turned(parts):
+    result = ()
+    for part in tl.static_range(len(parts)):
+        result += (tl.trans(parts[part]),)
+    return result
+
+
+@triton.jit
+def load_parts(
+    x,
+    top,
+    first,
+    m,
+    k,
+    stride,
+    PARTS: tl.constexpr,
+    ALONG_ROWS: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+):
+    """The tile at (top, first). Zeros stand for what lies outside x[m, k]."""
     if ALONG_ROWS:
-        offset = row[:, None] * stride + column[None, :]
+        row, column, offset = _window(top, first, stride, PARTS, ROWS, COLUMNS)
+        doubles = tl.load(x + offset, (row < m) & (column < k), 0.0)
+        if PARTS == 1:
+            parts = (doubles,)
+        else:
+            real, imaginary = tl.split(tl.reshape(doubles, (ROWS, COLUMNS, 2)))
+            parts = (real, imaginary)
     else:
-        offset = row[:, None] + column[None, :] * stride
-    inside = within(row, column, m, k)
-    if PARTS == 1:
-        parts = (tl.load(x + offset, inside, 0.0),)
-    else:
-        pairs = x + (2 * offset[:, :, None] + tl.arange(0, 2)[None, None, :])
-        real, imaginary = tl.split(tl.load(pairs, inside[:, :, None], 0.0))
-        parts = (real, imaginary)
+        parts = turned(load_parts(x, first, top, k, m, stride, PARTS, True, COLUMNS, ROWS))
     return parts
 
 
 @triton.jit
-def store_parts(out, offset, parts, inside, SIGN: tl.constexpr):
-    """Imaginary parts are multiplied by SIGN."""
+def store_parts(out, top, first, m, n, stride, parts, TRIANGLE: tl.constexpr):
+    """Write what lies inside out[m, n], and in the "lower" or the strictly "upper" TRIANGLE."""
+    row, column, offset = _window(
+        top, first, stride, len(parts), parts[0].shape[0], parts[0].shape[1]
+    )
+    inside = (row < m) & (column < n)
+    if TRIANGLE == "lower":
+        inside &= column <= row
+    if TRIANGLE == "upper":
+        inside &= column > row
     if len(parts) == 1:
         tl.store(out + offset, parts[0], inside)
     else:
-        pairs = out + (2 * offset[:, :, None] + tl.arange(0, 2)[None, None, :])
-        tl.store(pairs, tl.join(parts[0], parts[1] * SIGN), inside[:, :, None])
+        tl.store(out + offset, tl.interleave(parts[0], parts[1]), inside)
+
+
+@triton.jit
+def store_mirrored(out, top, first, n, stride, parts, SYMMETRY: tl.constexpr):
+    """Write the image of a tile's strictly lower part in the upper triangle of out[n, n]."""
+    if len(parts) == 2:
+        parts = (parts[0], parts[1] * SYMMETRY)
+    store_parts(out, first, top, n, n, stride, turned(parts), "upper")
 
 
 @triton.jit

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import numpy as np
 from cupy.cuda import device
@@ -12,7 +12,9 @@ from hpcmix.core.arrays import Array, oriented
 
 EMULATING = os.environ.get("CUBLAS_EMULATE_DOUBLE_PRECISION", "0") != "0"
 
-_PEDANTIC = 2
+PEDANTIC = 2
+"""The math mode that rules out emulation, and TF32."""
+
 _ROUTINES = {
     char: (getattr(cublas, f"{prefix}gemm"), getattr(cublas, f"{prefix}syrk"))
     for char, prefix in zip("fdFD", "sdcz", strict=True)
@@ -20,15 +22,18 @@ _ROUTINES = {
 
 
 @contextmanager
-def pedantic() -> Iterator[None]:
-    """Rules out emulation, and TF32."""
+def math_mode(mode: int) -> Iterator[None]:
     handle = device.get_cublas_handle()
     before = cublas.getMathMode(handle)
-    cublas.setMathMode(handle, _PEDANTIC)
+    cublas.setMathMode(handle, mode)
     try:
         yield
     finally:
         cublas.setMathMode(handle, before)
+
+
+def _native(out: Array) -> AbstractContextManager[None]:
+    return math_mode(PEDANTIC) if EMULATING or out.dtype.char in "fF" else nullcontext()
 
 
 def multiply(
@@ -43,9 +48,10 @@ def multiply(
     left_along, left_stride = oriented(left)
     tail = left.data.ptr, left_stride, alpha_at + out.itemsize, out.data.ptr, oriented(out)[1]
     handle = device.get_cublas_handle()
-    if right is None:
-        syrk(handle, cublas.CUBLAS_FILL_MODE_UPPER, int(left_along), m, k, alpha_at, *tail)
-        return
-    right_along, right_stride = oriented(right)
-    sizes = int(right_along), int(not left_along), len(right), m, k
-    gemm(handle, *sizes, alpha_at, right.data.ptr, right_stride, *tail)
+    with _native(out):
+        if right is None:
+            syrk(handle, cublas.CUBLAS_FILL_MODE_UPPER, int(left_along), m, k, alpha_at, *tail)
+        else:
+            right_along, right_stride = oriented(right)
+            sizes = int(right_along), int(not left_along), len(right), m, k
+            gemm(handle, *sizes, alpha_at, right.data.ptr, right_stride, *tail)

@@ -9,12 +9,19 @@ from hpcmix.products.gpu.access import (
     corner,
     from_bits,
     signed_sum,
+    store_mirrored,
     store_parts,
     unscaled,
     within,
 )
 
 SUM_GAIN = tl.constexpr(tables.SUM_GAIN)
+
+
+@triton.jit
+def _position(PIECE: tl.constexpr):
+    """The row and column of one of up to 16 pieces, as `strassen` numbers a result's."""
+    return PIECE // 8 * 2 + PIECE // 2 % 2, PIECE // 4 % 2 * 2 + PIECE % 2
 
 
 @triton.jit
@@ -40,6 +47,47 @@ def _rebuild(sums, FIRST: tl.constexpr, table, DIGITS: tl.constexpr, RADIX: tl.c
 
 
 @triton.jit
+def _weighted_sums(
+    residues,
+    offset,
+    plane_size,
+    table,
+    reductions,
+    count,
+    SUMS: tl.constexpr,
+    FIRST: tl.constexpr,
+    COUNT: tl.constexpr,
+    EACH: tl.constexpr,
+    DIGITS: tl.constexpr,
+    PARTS: tl.constexpr,
+    GROUP: tl.constexpr,
+    STAGES: tl.constexpr,
+):
+    """For COUNT of the SUMS of each modulus's EACH planes, their total weight in every digit."""
+    sums = ()
+    for _ in tl.static_range(COUNT * DIGITS):
+        sums += (tl.zeros(offset.shape, tl.float64),)
+    for group in tl.range(0, count, GROUP, num_stages=STAGES):
+        for member in tl.static_range(GROUP):
+            modulus = tl.cast(group + member, tl.int32)
+            present = tl.minimum(modulus, count - 1)  # beyond the last, weights are zero
+            planes = ()
+            for plane in tl.static_range(EACH):
+                byte = tl.load(residues + (present * EACH + plane) * plane_size + offset)
+                planes += (byte.to(tl.int32),)
+            multiple = tl.load(reductions + 3 * EACH * present).to(tl.int32)
+            added = ()
+            for at in tl.static_range(COUNT):
+                total = signed_sum(0, planes, multiple, SUMS[FIRST + at][0], SUMS[FIRST + at][1])
+                residue = from_bits(total.to(tl.uint32, bitcast=True).to(tl.uint64))
+                weights = table + (modulus * PARTS + at % PARTS + 2) * DIGITS
+                for place in tl.static_range(DIGITS):
+                    added += (sums[at * DIGITS + place] + residue * tl.load(weights + place),)
+            sums = added
+    return sums
+
+
+@triton.jit
 def combine_residues(
     residues,
     left_scales,
@@ -60,60 +108,50 @@ def combine_residues(
     RADIX: tl.constexpr,
     PARTS: tl.constexpr,
     SYMMETRY: tl.constexpr,
-    GROUP: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
+    SHARES: tl.constexpr,
+    GROUP: tl.constexpr,
+    STAGES: tl.constexpr,
 ):
     """Write the CUTS² pieces of out[m, n], each height by width, from EACH planes a modulus.
 
-    With SYMMETRY, only the planes' lower part is read.
+    SHARES programs divide a tile's pieces among them. With SYMMETRY, only the lower part is read.
     """
-    top, first = corner(width, ROWS, COLUMNS)
+    PIECES: tl.constexpr = CUTS * CUTS // SHARES
+    top, first = corner(tl.program_id(0) // SHARES, width, ROWS, COLUMNS)
     if SYMMETRY != 0:
         if first >= top + ROWS:
             return
-    row, column = top + tl.arange(0, ROWS), first + tl.arange(0, COLUMNS)
     line = tl.cdiv(width, BLOCK) * BLOCK
     plane_size = tl.cdiv(height, BLOCK) * BLOCK * line
+    row, column = top + tl.arange(0, ROWS), first + tl.arange(0, COLUMNS)
     offset = row[:, None] * line + column[None, :]
-
-    sums = ()
-    for _ in tl.static_range(len(SUMS) * DIGITS):
-        sums += (tl.zeros((ROWS, COLUMNS), tl.float64),)
-    for group in range(0, count, GROUP):
-        for member in tl.static_range(GROUP):
-            modulus = tl.cast(group + member, tl.int32)
-            present = tl.minimum(modulus, count - 1)  # beyond the last, weights are zero
-            planes = ()
-            for plane in tl.static_range(EACH):
-                byte = tl.load(residues + (present * EACH + plane) * plane_size + offset)
-                planes += (byte.to(tl.int32),)
-            multiple = tl.load(reductions + 3 * EACH * present).to(tl.int32)
-            added = ()
-            for result in tl.static_range(len(SUMS)):
-                total = signed_sum(0, planes, multiple, SUMS[result][0], SUMS[result][1])
-                residue = from_bits(total.to(tl.uint32, bitcast=True).to(tl.uint64))
-                weights = table + (modulus * PARTS + result // (CUTS * CUTS) + 2) * DIGITS
-                for place in tl.static_range(DIGITS):
-                    added += (sums[result * DIGITS + place] + residue * tl.load(weights + place),)
-            sums = added
-
-    values = ()
-    for result in tl.static_range(len(SUMS)):
-        rows, columns = row + result // CUTS % CUTS * height, column + result % CUTS * width
-        value = _rebuild(sums, result * DIGITS, table, DIGITS, RADIX)
-        values += (unscaled(value, left_scales, right_scales, rows, columns, m, n),)
-    for piece in tl.static_range(CUTS * CUTS):
-        rows, columns = row + piece // CUTS * height, column + piece % CUTS * width
-        parts = ()
-        for part in tl.static_range(PARTS):
-            parts += (values[part * CUTS * CUTS + piece],)
-        inside = within(rows, columns, m, n) & (column < width)[None, :]
-        if SYMMETRY != 0:
-            inside &= column[None, :] <= row[:, None]
-            below = inside & (column[None, :] < row[:, None])
-            store_parts(out, row[:, None] + column[None, :] * stride, parts, below, SYMMETRY)
-        store_parts(out, rows[:, None] * stride + columns[None, :], parts, inside, 1)
+    for share in tl.static_range(SHARES):
+        if tl.program_id(0) % SHARES == share:
+            sums = _weighted_sums(
+                residues, offset, plane_size, table, reductions, count,
+                SUMS, share * PIECES * PARTS, PIECES * PARTS, EACH, DIGITS, PARTS, GROUP, STAGES,
+            )  # fmt: skip
+            # Every value before any store, so that the tables are loaded once.
+            values = ()
+            for at in tl.static_range(PIECES * PARTS):
+                down, across = _position(share * PIECES + at // PARTS)
+                value = _rebuild(sums, at * DIGITS, table, DIGITS, RADIX)
+                rows, columns = row + down * height, column + across * width
+                values += (unscaled(value, left_scales, right_scales, rows, columns, m, n),)
+            for at in tl.static_range(PIECES):
+                down, across = _position(share * PIECES + at)
+                parts = ()
+                for part in tl.static_range(PARTS):
+                    parts += (values[at * PARTS + part],)
+                if SYMMETRY != 0:
+                    store_parts(out, top, first, m, n, stride, parts, "lower")
+                    store_mirrored(out, top, first, n, stride, parts, SYMMETRY)
+                else:
+                    end = tl.minimum(n, (across + 1) * width)
+                    at_row, at_column = top + down * height, first + across * width
+                    store_parts(out, at_row, at_column, m, end, stride, parts, None)
 
 
 @triton.jit
@@ -131,7 +169,7 @@ def combine_sums(
     COLUMNS: tl.constexpr,
 ):
     """Write out[m, n] from [diagonal, chunk] planes. Each diagonal is worth 256 of the next."""
-    top, first = corner(n, ROWS, COLUMNS)
+    top, first = corner(tl.program_id(0), n, ROWS, COLUMNS)
     row, column = top + tl.arange(0, ROWS), first + tl.arange(0, COLUMNS)
     line = tl.cdiv(n, BLOCK) * BLOCK
     plane_size = tl.cdiv(m, BLOCK) * BLOCK * line

@@ -1,7 +1,8 @@
 """The back end for one real GPU: the Triton stages, cuBLAS, and the device's measured rates."""
 
+import time
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import cached_property, lru_cache
 from typing import Literal
 
@@ -23,6 +24,7 @@ from hpcmix.products.shape import Shape, Symmetry
 _OLDEST = 80  # Triton's INT8 tensor-core products need Ampere or later
 _LATENCY = 150e-6  # roughly the host's work that no kernel hides
 _PROBE = Shape(2048, 4096, 2048)
+_SETTLING = 0.25  # seconds
 _SYRK_ROWS = 2048  # with fewer, syrk leaves much of the GPU idle
 
 
@@ -83,24 +85,34 @@ class GpuBackend(KernelStages, Memory):
         beta: complex = 0,
     ) -> None:
         half = symmetry == Symmetry.SYMMETRIC and len(left) >= _SYRK_ROWS
-        with blas.pedantic() if blas.EMULATING or out.dtype.char in "fF" else nullcontext():
-            blas.multiply(left, None if half else right, out, alpha, beta)
+        blas.multiply(left, None if half else right, out, alpha, beta)
         if symmetry:
             self.mirror(out, symmetry)
 
     def matmul(self, a: Array, b: Array, out: Array | None = None) -> Array:
-        if not blas.EMULATING:
-            return a @ b if out is None else self.xp.matmul(a, b, out=out)
-        with blas.pedantic():
-            return self.xp.matmul(a, b, out=out)
+        if blas.EMULATING:
+            with blas.math_mode(blas.PEDANTIC):
+                return self.xp.matmul(a, b, out=out)
+        if out is None:
+            return a @ b
+        # CuPy's matmul function spends longer in Python than a small product takes.
+        return a.dot(b, out) if a.ndim == b.ndim == 2 else self.xp.matmul(a, b, out=out)
 
     def update(self, out: Array, product: Array, alpha: complex, beta: complex) -> None:
         self._update(product, out.dtype.type(alpha), out.dtype.type(beta), out)
 
     def _seconds(self, call: Callable[[], object]) -> float:
-        """The best of several short runs, so that another process on the GPU spoils none for good."""
-        events = [self.xp.cuda.Event() for _ in range(9)]
+        """Once the clocks have settled, the best of several short runs.
+
+        So another process on the GPU does not spoil the rates for good.
+        """
         call()
+        start = time.perf_counter()
+        while time.perf_counter() < start + _SETTLING:
+            for _ in range(8):
+                call()
+            self.synchronize()
+        events = [self.xp.cuda.Event() for _ in range(9)]
         for event in events:
             call()
             event.record()

@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from hpcmix.products.gpu.access import corner, load_parts, store_parts, within
+from hpcmix.products.gpu.access import corner, load_parts, store_mirrored, store_parts
 
 FLAGS = tl.constexpr(512)
 """The programs of `compare_rows`."""
@@ -30,15 +30,13 @@ def multiply_fp64(
     """out = left @ right.T, where `unless` points to zero. No sum has more than k terms."""
     if tl.load(unless) != 0:
         return
-    top, first = corner(n, SIZE, SIZE)
-    row, column = top + tl.arange(0, SIZE), first + tl.arange(0, SIZE)
+    top, first = corner(tl.program_id(0), n, SIZE, SIZE)
     sums = ()
     for _ in tl.static_range(PARTS * PARTS):
         sums += (tl.zeros((SIZE, SIZE), tl.float64),)
     for start in range(0, k, STEP):
-        depth = tl.arange(0, STEP).to(tl.int64) + start
-        a = load_parts(left, row, depth, m, k, left_stride, PARTS, LEFT_ALONG)
-        b = load_parts(right, depth, column, k, n, right_stride, PARTS, not RIGHT_ALONG)
+        a = load_parts(left, top, start, m, k, left_stride, PARTS, LEFT_ALONG, SIZE, STEP)
+        b = load_parts(right, start, first, k, n, right_stride, PARTS, not RIGHT_ALONG, STEP, SIZE)
         added = ()
         for at in tl.static_range(PARTS * PARTS):
             added += (tl.dot(a[at // PARTS], b[at % PARTS], sums[at], out_dtype=tl.float64),)
@@ -47,7 +45,7 @@ def multiply_fp64(
         parts = (sums[0] - sums[3], sums[1] + sums[2])
     else:
         parts = sums
-    store_parts(out, row[:, None] * stride + column[None, :], parts, within(row, column, m, n), 1)
+    store_parts(out, top, first, m, n, stride, parts, None)
 
 
 @triton.jit
@@ -68,10 +66,9 @@ def compare_rows(
     across = tl.cdiv(k, SIZE)
     tile, differs = tl.program_id(0).to(tl.int64), tl.zeros((), tl.int32)
     while (tile < tl.cdiv(m, SIZE) * across) & (differs == 0):
-        row = tile // across * SIZE + tl.arange(0, SIZE)
-        column = tile % across * SIZE + tl.arange(0, SIZE)
-        a = load_parts(left, row, column, m, k, left_stride, PARTS, LEFT_ALONG)
-        b = load_parts(right, row, column, m, k, right_stride, PARTS, RIGHT_ALONG)
+        top, first = tile // across * SIZE, tile % across * SIZE
+        a = load_parts(left, top, first, m, k, left_stride, PARTS, LEFT_ALONG, SIZE, SIZE)
+        b = load_parts(right, top, first, m, k, right_stride, PARTS, RIGHT_ALONG, SIZE, SIZE)
         equal = a[0] == b[0]
         if PARTS == 2:
             equal &= a[1] == -b[1]
@@ -85,15 +82,14 @@ def mirror_lower(
     out, flags, n, stride, PARTS: tl.constexpr, SYMMETRY: tl.constexpr, SIZE: tl.constexpr
 ):
     """Make out[n, n] symmetric or Hermitian from its lower triangle, unless a flag is set."""
-    top, first = corner(n, SIZE, SIZE)
+    top, first = corner(tl.program_id(0), n, SIZE, SIZE)
     if first > top:
         return
     if SYMMETRY < 0:
         if tl.max(tl.load(flags + tl.arange(0, FLAGS))) != 0:
             return
-    row, column = top + tl.arange(0, SIZE), first + tl.arange(0, SIZE)
-    parts = load_parts(out, row, column, n, n, stride, PARTS, True)
-    below = (column[None, :] < row[:, None]) & (row < n)[:, None]
-    store_parts(out, column[None, :] * stride + row[:, None], parts, below, SYMMETRY)
+    parts = load_parts(out, top, first, n, n, stride, PARTS, True, SIZE, SIZE)
+    store_mirrored(out, top, first, n, stride, parts, SYMMETRY)
     if SYMMETRY < 0:
+        row = top + tl.arange(0, SIZE)
         tl.store(out + 2 * row * (stride + 1) + 1, 0.0, (row < n) & (first == top))

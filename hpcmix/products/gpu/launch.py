@@ -1,22 +1,25 @@
-"""Compiling Triton kernels and launching them through CuPy.
+"""Compiling kernels, by Triton or NVRTC, and launching them through CuPy.
 
 Triton's own launcher needs a C compiler and a process-wide driver, which a user's PyTorch kernels
 share. Only its compiler is used here, and nothing is specialised on sizes.
 
-A kernel's positional arguments are arrays, `np.int32`s and Python ints (64 bits). Arrays other than of
-float64 and of 32-bit integers must be 16-byte aligned. Its keyword arguments are compile-time constants and compiler options.
+A kernel's positional arguments are arrays, `np.int32`s and Python ints (64 bits). Arrays other than
+of float64 and of 32-bit integers must be 16-byte aligned. A Triton kernel's keyword arguments are
+compile-time constants and compiler options.
 """
 
-from collections.abc import Callable
-from typing import Any, Protocol
+import hashlib
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
-from triton.experimental.gluon._runtime import GluonASTSource
+from triton.runtime.cache import get_cache_manager
 
-from hpcmix.core.devices import require_cupy
+from hpcmix.core.devices import gpu_module, require_cupy
+from hpcmix.core.errors import DeviceError
 
 _POINTERS = {
     **{"d": "*fp64", "D": "*fp64", "f": "*fp32", "e": "*fp16"},
@@ -33,16 +36,35 @@ class Launcher(Protocol):
     def __call__(self, kernel: Any, programs: int, *arguments: Any, **constants: Any) -> None: ...
 
 
+@dataclass(frozen=True, eq=False)
+class CudaKernel:
+    name: str
+    source: str
+    architecture: str
+    threads: int
+    shared: int
+    """Bytes."""
+
+
+class Compiled(NamedTuple):
+    name: str
+    cubin: str
+    """Its path in Triton's cache."""
+    threads: int
+    shared: int
+    extras: tuple[int, ...]
+    """Arguments that follow the caller's."""
+
+
 def _type_of(argument: Any) -> str:
     if isinstance(argument, int):
         return "i64"
     return "i32" if isinstance(argument, np.int32) else _POINTERS[argument.dtype.char]
 
 
-def compile_kernel(
+def _by_triton(
     kernel: Any, capability: int, arguments: tuple[Any, ...], constants: dict[str, Any]
-) -> Any:
-    """Compile for any architecture, with no GPU needed. Triton keeps the result on disk."""
+) -> Compiled:
     types = [_type_of(argument) for argument in arguments]
     signature = dict.fromkeys(kernel.arg_names, "constexpr") | dict(
         zip(kernel.arg_names, types, strict=False)
@@ -54,12 +76,44 @@ def compile_kernel(
         for at, argument in enumerate(arguments)
         if types[at][0] == "*" and argument.dtype.char in _ALIGNED
     }
-    source = (GluonASTSource if kernel.is_gluon() else ASTSource)(
-        kernel, signature, values, aligned
-    )
     # Every kernel gives the same bits with or without fusion; it is only faster with it.
     options["enable_fp_fusion"] = True
-    return triton.compile(source, GPUTarget("cuda", capability, 32), options)
+    source = ASTSource(kernel, signature, values, aligned)
+    compiled = triton.compile(source, GPUTarget("cuda", capability, 32), options)
+    about = compiled.metadata
+    cubin = next(path for path in compiled.metadata_group.values() if path.endswith(".cubin"))
+    # Triton appends two pointers, to scratch memory that none of these kernels uses.
+    return Compiled(about.name, cubin, 32 * about.num_warps, about.shared, (0, 0))
+
+
+def _assembled(kernel: CudaKernel) -> bytes:
+    """CuPy cannot ask NVRTC for an architecture's own instructions."""
+    nvrtc = gpu_module("cuda.bindings.nvrtc")
+    _, program = nvrtc.nvrtcCreateProgram(kernel.source.encode(), b"kernel.cu", 0, [], [])
+    (failed,) = nvrtc.nvrtcCompileProgram(program, 1, [f"-arch={kernel.architecture}".encode()])
+    kind = "ProgramLog" if failed else "CUBIN"
+    output = b" " * getattr(nvrtc, f"nvrtcGet{kind}Size")(program)[1]
+    getattr(nvrtc, f"nvrtcGet{kind}")(program, output)
+    nvrtc.nvrtcDestroyProgram(program)
+    if failed:
+        raise DeviceError(f"NVRTC cannot compile {kernel.name}: {output.decode()}")
+    return bytes(output)
+
+
+def _by_nvrtc(kernel: CudaKernel) -> Compiled:
+    key = f"{kernel.source} {kernel.architecture} {gpu_module('cuda.bindings').__version__}"
+    cache, file = get_cache_manager(hashlib.sha256(key.encode()).hexdigest()), "kernel.cubin"
+    cubin = cache.get_file(file) or cache.put(_assembled(kernel), file)
+    return Compiled(kernel.name, cubin, kernel.threads, kernel.shared, ())
+
+
+def compile_kernel(
+    kernel: Any, capability: int, arguments: tuple[Any, ...], constants: dict[str, Any]
+) -> Compiled:
+    """Compile for any architecture, with no GPU needed. The result is kept on disk."""
+    if isinstance(kernel, CudaKernel):
+        return _by_nvrtc(kernel)
+    return _by_triton(kernel, capability, arguments, constants)
 
 
 class CupyLauncher:
@@ -70,26 +124,14 @@ class CupyLauncher:
         device = self._cupy.cuda.Device(ordinal)
         self.capability = int(device.compute_capability)
         self.processors: int = device.attributes["MultiProcessorCount"]
-        self._loaded: dict[Any, Callable[[int, tuple[Any, ...]], None]] = {}
+        self._loaded: dict[Any, tuple[Any, Compiled]] = {}
 
     def __call__(self, kernel: Any, programs: int, *arguments: Any, **constants: Any) -> None:
-        key = (kernel.fn, arguments[0].dtype, *constants.values())
-        if (run := self._loaded.get(key)) is None:
+        key = (id(kernel), arguments[0].dtype, *constants.values())
+        if (loaded := self._loaded.get(key)) is None:
             compiled = compile_kernel(kernel, self.capability, arguments, constants)
-            run = self._loaded[key] = self._load(compiled)
-        run(programs, arguments)
-
-    def _load(self, compiled: Any) -> Callable[[int, tuple[Any, ...]], None]:
-        about = compiled.metadata
-        cubin = next(path for path in compiled.metadata_group.values() if path.endswith(".cubin"))
-        function = self._cupy.RawModule(path=cubin).get_function(about.name)
-        function.max_dynamic_shared_size_bytes = about.shared
-        threads = (32 * about.num_warps,)
-
-        def run(programs: int, arguments: tuple[Any, ...]) -> None:
-            # Triton appends two pointers: scratch memory, for TMA descriptors, and a profiler's.
-            size = programs * about.global_scratch_size
-            scratch = self._cupy.empty(size, np.int8) if size else 0
-            function((programs,), threads, (*arguments, scratch, 0), shared_mem=about.shared)
-
-        return run
+            function = self._cupy.RawModule(path=compiled.cubin).get_function(compiled.name)
+            function.max_dynamic_shared_size_bytes = compiled.shared
+            loaded = self._loaded[key] = function, compiled
+        function, (_, _, threads, shared, extras) = loaded
+        function((programs,), (threads,), arguments + extras, shared_mem=shared)

@@ -40,7 +40,8 @@ def scan_rows(
     UNROLL: tl.constexpr,
 ):
     """Write float64[FIELDS, m], as `hpcmix.products.scan` defines it, in two passes."""
-    row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
+    top = tl.program_id(0).to(tl.int64) * ROWS
+    row = top + tl.arange(0, ROWS)
     rounds = tl.cdiv(k, UNROLL * COLUMNS)
 
     highest = tl.zeros((ROWS, COLUMNS), tl.int32)
@@ -49,8 +50,8 @@ def scan_rows(
     grain = tl.full((ROWS, COLUMNS), INFINITY, tl.float64)
     for turn in range(rounds):
         for run in tl.static_range(UNROLL):
-            column = (turn * UNROLL + run) * COLUMNS + tl.arange(0, COLUMNS)
-            parts = load_parts(x, row, column, m, k, stride, PARTS, ALONG_ROWS)
+            first = (turn * UNROLL + run) * COLUMNS
+            parts = load_parts(x, top, first, m, k, stride, PARTS, ALONG_ROWS, ROWS, COLUMNS)
             level = (size_bits(parts) >> LEVEL_SHIFT).to(tl.int32)
             highest = tl.maximum(highest, level)
             counted += tl.minimum(level, 1)
@@ -76,8 +77,9 @@ def scan_rows(
     for turn in range(rounds):
         for run in tl.static_range(UNROLL):
             # Backwards, to begin with what the first pass left in the cache.
-            column = ((rounds - 1 - turn) * UNROLL + run) * COLUMNS + tl.arange(0, COLUMNS)
-            size = from_bits(size_bits(load_parts(x, row, column, m, k, stride, PARTS, ALONG_ROWS)))
+            first = ((rounds - 1 - turn) * UNROLL + run) * COLUMNS
+            parts = load_parts(x, top, first, m, k, stride, PARTS, ALONG_ROWS, ROWS, COLUMNS)
+            size = from_bits(size_bits(parts))
             whole = tl.ceil(size * scale[:, None])
             squares += whole * whole
             total += whole
@@ -112,13 +114,14 @@ def block_exponents(
 ):
     """Write int32[2, block, m]: the largest and least exponent in each run of `size` entries."""
     blocks = tl.cdiv(k, size)
-    top, block = corner(blocks, ROWS, 1)
+    top, block = corner(tl.program_id(0), blocks, ROWS, 1)
     row, end = top + tl.arange(0, ROWS), tl.minimum(k, (block + 1) * size)
     largest = tl.zeros((ROWS, COLUMNS), tl.int64)
     least = tl.full((ROWS, COLUMNS), MAGNITUDE, tl.int64)
     for first in range(block * size, end, COLUMNS):
         column = tl.arange(0, COLUMNS).to(tl.int64) + first
-        bits = size_bits(load_parts(x, row, column, m, end, stride, PARTS, ALONG_ROWS))
+        parts = load_parts(x, top, first, m, end, stride, PARTS, ALONG_ROWS, ROWS, COLUMNS)
+        bits = size_bits(parts)
         largest = tl.maximum(largest, bits)
         least = tl.where((column < end)[None, :], tl.minimum(least, bits), least)
     tl.store(out + block * m + row, _exponent(tl.max(largest, 1)), row < m)
@@ -128,7 +131,7 @@ def block_exponents(
 @triton.jit
 def tile_spans(left, right, out, m, n, blocks, SIZE: tl.constexpr):
     """Write each tile's largest span, as `Backend.span` defines it."""
-    top, first = corner(n, SIZE, SIZE)
+    top, first = corner(tl.program_id(0), n, SIZE, SIZE)
     row, column = top + tl.arange(0, SIZE), first + tl.arange(0, SIZE)
     surely = tl.full((SIZE, SIZE), NO_EXPONENT, tl.int32)
     possibly = surely
@@ -145,7 +148,7 @@ def tile_spans(left, right, out, m, n, blocks, SIZE: tl.constexpr):
 @triton.jit
 def least_sums(sums, keys, least, m, n, chunks, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
     """Lower least[m + n], the bits of positive floats, as `Backend.least_sums` defines it."""
-    top, first = corner(n, ROWS, COLUMNS)
+    top, first = corner(tl.program_id(0), n, ROWS, COLUMNS)
     row, column = top + tl.arange(0, ROWS), first + tl.arange(0, COLUMNS)
     height, width = tl.cdiv(m, BLOCK) * BLOCK, tl.cdiv(n, BLOCK) * BLOCK
     total = tl.zeros((ROWS, COLUMNS), tl.float32)

@@ -5,7 +5,7 @@ import triton.language as tl
 
 from hpcmix.products import shape
 from hpcmix.products.gpu import tables
-from hpcmix.products.gpu.access import BLOCK, DEPTH
+from hpcmix.products.gpu.access import BLOCK, DEPTH, swizzled
 
 TILE_ROWS = tl.constexpr(shape.TILE_ROWS)
 QUOTIENT_SHIFT = tl.constexpr(tables.QUOTIENT_SHIFT)
@@ -47,8 +47,8 @@ def _accumulate(sums, left, right, left_line, right_line, run, RUN: tl.constexpr
     depth = tl.cast(run, tl.int32) % (DEPTH // RUN) * RUN + tl.arange(0, RUN)
     left += left_line.to(tl.int64) * DEPTH
     right += right_line.to(tl.int64) * DEPTH
-    a = tl.load(left + (tl.arange(0, TILE_ROWS)[:, None] * DEPTH + depth[None, :]))
-    b = tl.load(right + (tl.arange(0, BLOCK)[None, :] * DEPTH + depth[:, None]))
+    a = tl.load(left + swizzled(tl.arange(0, TILE_ROWS)[:, None], depth[None, :]))
+    b = tl.trans(tl.load(right + swizzled(tl.arange(0, BLOCK)[:, None], depth[None, :])))
     if a.dtype == tl.uint16:
         a, b = a.to(tl.bfloat16, bitcast=True), b.to(tl.bfloat16, bitcast=True)
     return tl.dot(a, b, sums, out_dtype=sums.dtype)

@@ -12,6 +12,7 @@ from hpcmix.products.gpu.access import (
     load_parts,
     signed_sum,
     size_bits,
+    swizzled,
     to_bits,
 )
 
@@ -23,21 +24,22 @@ ROUND = tl.constexpr(1.5 * 2.0**52 + 2.0**31)
 
 
 @triton.jit
-def _place(blocks, steps, ALONG_ROWS: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
-    """This program's rows and columns, their offsets in a plane, and a plane's size."""
-    program = tl.program_id(0)
-    if ALONG_ROWS:
-        across = steps * (DEPTH // COLUMNS)
-        top, first = program // across * ROWS, program % across * COLUMNS
+def _place(tile, blocks, steps, DOWN: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
+    """A tile's first row and column, its offsets in a plane, and a plane's size.
+
+    Tiles are numbered across, or DOWN one depth step at a time.
+    """
+    in_step, within_step = DEPTH // COLUMNS, tile % (DEPTH // COLUMNS)
+    tile, down = tile // in_step, blocks * (BLOCK // ROWS)
+    if DOWN:
+        top, step = tile % down * ROWS, tile // down
     else:
-        down = blocks * (BLOCK // ROWS)
-        top, first = program % down * ROWS, program // down * COLUMNS
-    tile = (top // BLOCK).to(tl.int64) * steps + first // DEPTH
-    start = tile * (BLOCK * DEPTH) + top % BLOCK * DEPTH
-    start += first // COLUMNS % (DEPTH // COLUMNS) * COLUMNS
-    offset = start + (tl.arange(0, ROWS)[:, None] * DEPTH + tl.arange(0, COLUMNS)[None, :])
-    row, column = top.to(tl.int64) + tl.arange(0, ROWS), first.to(tl.int64) + tl.arange(0, COLUMNS)
-    return row, column, offset, blocks.to(tl.int64) * steps * (BLOCK * DEPTH)
+        top, step = tile // steps * ROWS, tile % steps
+    row, depth = top % BLOCK + tl.arange(0, ROWS), within_step * COLUMNS + tl.arange(0, COLUMNS)
+    start = ((top // BLOCK).to(tl.int64) * steps + step) * (BLOCK * DEPTH)
+    offset = start + swizzled(row[:, None], depth[None, :])
+    first = step.to(tl.int64) * DEPTH + within_step * COLUMNS
+    return top.to(tl.int64), first, offset, blocks.to(tl.int64) * steps * (BLOCK * DEPTH)
 
 
 @triton.jit
@@ -60,6 +62,43 @@ def dot_bytes(unsigned, signed, total):
 
 
 @triton.jit
+def _store_residues(
+    out,
+    offset,
+    plane_size,
+    words,
+    folding,
+    planes,
+    SUMS: tl.constexpr,
+    FIRST: tl.constexpr,
+    COUNT: tl.constexpr,
+    EACH: tl.constexpr,
+):
+    """For each plane, COUNT of the SUMS of pieces that have EACH of the words."""
+    for _plane in range(planes):
+        negated, reciprocal = tl.load(folding), tl.load(folding + 1).to(tl.float32, bitcast=True)
+        start, lift, shift = tl.load(folding + 2), tl.load(folding + 3), tl.load(folding + 4)
+        weights = ()
+        for word in tl.static_range(EACH):
+            weights += (tl.load(folding + 5 + word),)
+        folds = ()
+        for piece in tl.static_range(len(words) // EACH):
+            fold = start
+            for word in tl.static_range(EACH):
+                fold = dot_bytes(words[piece * EACH + word], weights[word], fold)
+            folds += (fold,)
+        for product in tl.static_range(FIRST, FIRST + COUNT):
+            total = signed_sum(lift, folds, 0, SUMS[product][0], SUMS[product][1])
+            # Read as a subnormal float, the total is rounded to a whole quotient by this product.
+            # It must be an FMA: ptxas 12.8 merges a plain one with the integer product after it.
+            quotient = tl.fma((total - shift).to(tl.float32, bitcast=True), reciprocal, 0.0)
+            residue = total + quotient.to(tl.int32, bitcast=True) * negated
+            tl.store(out + product * plane_size + offset, residue.to(tl.int8))
+        out += len(SUMS) * plane_size
+        folding += 5 + EACH
+
+
+@triton.jit
 def split_residues(
     x,
     scales,
@@ -79,40 +118,42 @@ def split_residues(
     ALONG_ROWS: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
-    HIDE: tl.constexpr = 0,
+    SHARES: tl.constexpr,
+    DOWN: tl.constexpr,
 ):
-    """The residues of Strassen's SUMS of CUTS² pieces, each of `height` rows, for each plane."""
-    row, column, offset, plane_size = _place(blocks, steps, ALONG_ROWS or HIDE == 1, ROWS, COLUMNS)
-    words = ()
-    for down in tl.static_range(CUTS):
-        rows, end = row + down * height, tl.minimum(m, (down + 1) * height)
-        scale = tl.load(scales + rows, rows < end, 0.0)[:, None]
-        for across in tl.static_range(CUTS):
-            columns = column + across * steps * DEPTH
-            parts = load_parts(x, rows, columns, end, k, stride, PARTS, ALONG_ROWS)
-            for part in tl.static_range(PARTS):
-                words += _words(parts[part] * scale, WORDS)
+    """The residues of Strassen's SUMS of CUTS² pieces, each of `height` rows, for each plane.
 
-    for _plane in range(planes):
-        negated, reciprocal = tl.load(folding), tl.load(folding + 1).to(tl.float32, bitcast=True)
-        start, lift = tl.load(folding + 2), tl.load(folding + 3)
-        weights = ()
-        for word in tl.static_range(PARTS * WORDS):
-            weights += (tl.load(folding + 4 + word),)
-        folds = ()
-        for piece in tl.static_range(CUTS * CUTS):
-            fold = start
-            for word in tl.static_range(PARTS * WORDS):
-                fold = dot_bytes(words[piece * PARTS * WORDS + word], weights[word], fold)
-            folds += (fold,)
-        for product in tl.static_range(len(SUMS)):
-            total = signed_sum(lift, folds, 0, SUMS[product][0], SUMS[product][1])
-            # Read as a subnormal float, the total is rounded to a whole quotient by this product.
-            quotient = total.to(tl.float32, bitcast=True) * reciprocal
-            residue = total + quotient.to(tl.int32, bitcast=True) * negated
-            tl.store(out + offset, residue.to(tl.int8))
-            out += plane_size
-        folding += 4 + PARTS * WORDS
+    SHARES programs divide a tile's sums among them. Each compiles to load only what it needs.
+    """
+    COUNT: tl.constexpr = len(SUMS) // SHARES
+    program = tl.program_id(0)
+    top, first, offset, plane_size = _place(program // SHARES, blocks, steps, DOWN, ROWS, COLUMNS)
+    for share in tl.static_range(SHARES):
+        if program % SHARES == share:
+            words = ()
+            for down in tl.static_range(CUTS):
+                at, end = top + down * height, tl.minimum(m, (down + 1) * height)
+                row = at + tl.arange(0, ROWS)
+                scale = tl.load(scales + row, row < end, 0.0)[:, None]
+                for across in tl.static_range(CUTS):
+                    left = first + across * steps * DEPTH
+                    parts = load_parts(
+                        x, at, left, end, k, stride, PARTS, ALONG_ROWS, ROWS, COLUMNS
+                    )
+                    for part in tl.static_range(PARTS):
+                        words += _words(parts[part] * scale, WORDS)
+            _store_residues(
+                out,
+                offset,
+                plane_size,
+                words,
+                folding,
+                planes,
+                SUMS,
+                share * COUNT,
+                COUNT,
+                PARTS * WORDS,
+            )
 
 
 @triton.jit
@@ -133,9 +174,10 @@ def split_slices(
     COLUMNS: tl.constexpr,
 ):
     """The planes that `Backend.slices` defines. `count` points to their number."""
-    row, column, offset, plane_size = _place(blocks, steps, ALONG_ROWS, ROWS, COLUMNS)
+    top, first, offset, plane_size = _place(tl.program_id(0), blocks, steps, False, ROWS, COLUMNS)
+    row = top + tl.arange(0, ROWS)
     scale = tl.load(scales + row, row < m, 0.0)[:, None]
-    parts = load_parts(x, row, column, m, k, stride, PARTS, ALONG_ROWS)
+    parts = load_parts(x, top, first, m, k, stride, PARTS, ALONG_ROWS, ROWS, COLUMNS)
     if FORM == "magnitudes":
         size = from_bits(size_bits(parts))
         scaled = tl.maximum((size * scale).to(tl.float32), LEAST_MAGNITUDE)

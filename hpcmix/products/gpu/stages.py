@@ -23,10 +23,9 @@ from hpcmix.products.gpu import (
 )
 from hpcmix.products.gpu.launch import Launcher
 from hpcmix.products.moduli import Basis
-from hpcmix.products.shape import BLOCK, CHUNK, DEPTH, TILE_ROWS, Shape, Symmetry, piece
+from hpcmix.products.shape import BLOCK, CHUNK, DEPTH, Shape, Symmetry, piece
 
 HOPPER = 90
-TURN = 0
 
 _PLANE_TYPES = {"digits": np.int8, "halves": np.float16, "magnitudes": np.uint16}
 
@@ -34,7 +33,7 @@ _PLANE_TYPES = {"digits": np.int8, "halves": np.float16, "magnitudes": np.uint16
 def _reading(rows: Array) -> tuple[tuple[int, int, int], dict[str, Any]]:
     """The arguments and constants by which a kernel reads a matrix."""
     along_rows, stride = oriented(rows)
-    return (*rows.shape, stride), {"PARTS": parts_of(rows), "ALONG_ROWS": along_rows}
+    return (len(rows), rows.shape[1], stride), {"PARTS": parts_of(rows), "ALONG_ROWS": along_rows}
 
 
 def _reading_both(left: Array, right: Array) -> tuple[tuple[int, int], dict[str, Any]]:
@@ -44,7 +43,7 @@ def _reading_both(left: Array, right: Array) -> tuple[tuple[int, int], dict[str,
 
 
 def _count_tiles(m: int, n: int, tile: dict[str, Any]) -> int:
-    return ceil_div(m, tile["ROWS"]) * ceil_div(n, tile["COLUMNS"])
+    return ceil_div(m, tile["ROWS"]) * ceil_div(n, tile["COLUMNS"]) * int(tile.get("SHARES", 1))
 
 
 def _narrow(*sizes: int) -> tuple[np.int32, ...]:
@@ -55,6 +54,10 @@ class KernelStages:
     def __init__(self, xp: ModuleType, launch: Launcher) -> None:
         self.xp = xp
         self._launch = launch
+
+    @property
+    def _hopper(self) -> bool:
+        return self._launch.capability == HOPPER
 
     def table(self, make: Callable[..., Array], *key: Hashable) -> Array:
         return self.xp.asarray(make(*key))
@@ -72,11 +75,20 @@ class KernelStages:
         blocks, steps = ceil_div(height, BLOCK), ceil_div(k, DEPTH << levels)
         out = self.xp.empty((planes * 7**levels, blocks, steps, BLOCK, DEPTH), np.int8)
         words = tables.words(basis)
-        tile = tiles.residues(*reading.values(), words, levels)
+        tile = tiles.residues(reading["PARTS"], reading["ALONG_ROWS"], words, levels)
         self._launch(
             split.split_residues,
             _count_tiles(blocks * BLOCK, steps * DEPTH, tile),
-            *(rows, scales, out, self.table(tables.folding, basis), m, k, stride, height),
+            *(
+                rows,
+                scales,
+                out,
+                self.table(tables.folding, basis, self._hopper),
+                m,
+                k,
+                stride,
+                height,
+            ),
             *_narrow(blocks, steps, planes),
             SUMS=strassen.sums(role, levels),
             CUTS=1 << levels,
@@ -86,21 +98,15 @@ class KernelStages:
         )
         return out
 
-    def _multiply_steps(
-        self, arrays: tuple[Array, ...], steps: slice, rows: int, symmetry: Symmetry
-    ) -> None:
+    def _multiply_steps(self, arrays: tuple[Array, ...], steps: slice, symmetry: Symmetry) -> None:
         (planes, left_blocks, all_steps), right_blocks = arrays[0].shape[:3], arrays[1].shape[1]
-        order = self.table(
-            layout.tile_order, ceil_div(rows, TILE_ROWS), right_blocks, bool(symmetry)
-        )
+        order = self.table(layout.tile_order, left_blocks, right_blocks, bool(symmetry))
         sizes = len(order), left_blocks, right_blocks, all_steps, steps.start, steps.stop
         arguments = *arrays, order, *_narrow(*sizes, symmetry == Symmetry.HERMITIAN)
         work = planes * len(order)
-        if self._launch.capability == HOPPER:
-            programs = min(work, self._launch.processors)
-            self._launch(
-                hopper.multiply_planes, programs, *arguments, *_narrow(planes, TURN), **tiles.HOPPER
-            )
+        if self._hopper:
+            programs = min(work, self._launch.processors // 2 * 2)
+            self._launch(hopper.multiply_planes, programs, *arguments, np.int32(planes))
         else:
             self._launch(portable.multiply_planes, work, *arguments, **tiles.product(False, 1))
 
@@ -120,12 +126,11 @@ class KernelStages:
             return out
         each = len(left) // len(basis.moduli)
         planes = slice(moduli.start * each, moduli.stop * each)
-        rows = piece(shape.m, (1, 7, 49).index(each // shape.parts))
         reductions = self.table(tables.reductions, basis, each)
         for steps in runs(left.shape[2], layout.MOST_STEPS):
             sums = self.xp.empty_like(out) if steps.start else out
             arrays = left[planes], right[planes], sums[planes], reductions[planes]
-            self._multiply_steps(arrays, steps, rows, shape.symmetry)
+            self._multiply_steps(arrays, steps, shape.symmetry)
             for plane in range(planes.start, planes.stop) if steps.start else ():
                 total = out[plane].astype(np.uint16) + sums[plane]
                 out[plane] = total % basis.moduli[plane // each]
@@ -143,7 +148,7 @@ class KernelStages:
     ) -> None:
         (m, n), parts, digits = out.shape, parts_of(out), len(basis.product_digits)
         height, width, each = piece(m, levels), piece(n, levels), parts * 7**levels
-        tile = tiles.combine(parts, digits, levels, bool(symmetry))
+        tile = tiles.combine(parts, levels, bool(symmetry))
         constants = self.table(tables.rebuilding, basis), self.table(tables.reductions, basis, each)
         self._launch(
             combine.combine_residues,
@@ -180,13 +185,13 @@ class KernelStages:
         chunks = ceil_div(most * steps * DEPTH, CHUNK)
         size = most, chunks, left_blocks * BLOCK, right_blocks * BLOCK
         out = self.xp.empty(size, np.int32 if left.dtype == np.int8 else np.float32)
-        order = self.table(layout.tile_order, ceil_div(shape.m, TILE_ROWS), right_blocks, False)
+        order = self.table(layout.tile_order, left_blocks, right_blocks, False)
         self._launch(
             portable.multiply_slices,
             most * chunks * len(order),
             *(left, right, out, count, order),
             *_narrow(len(order), left_blocks, right_blocks, steps, chunks),
-            **tiles.product(self._launch.capability == HOPPER, left.itemsize),
+            **tiles.product(self._hopper, left.itemsize),
         )
         return out
 
@@ -194,7 +199,7 @@ class KernelStages:
         self, sums: Array, count: Array, scales: tuple[Array, Array], out: Array
     ) -> None:
         arguments = sums, *scales, out, count, *out.shape, oriented(out)[1], sums.shape[1]
-        programs = _count_tiles(*out.shape, tiles.SUMS)
+        programs = _count_tiles(len(out), out.shape[1], tiles.SUMS)
         self._launch(combine.combine_sums, programs, *arguments, **tiles.SUMS)
 
     def least_sums(self, sums: Array, keys: Array, m: int) -> Array:

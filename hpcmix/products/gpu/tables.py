@@ -12,10 +12,10 @@ WORD_BITS = 31
 QUOTIENT_SHIFT = 7
 
 # A small integer read as the bits of a double is that integer times 2^-1074, which saves a
-# conversion. Its weight makes up for as much of that as a double can hold, and the sum for the rest.
+# conversion. Its weight makes up for as much of that as a double can hold, the sum for the rest.
 WEIGHT_GAIN, SUM_GAIN = 2.0**974, 2.0**100
 
-MOST_GROUP = 7
+MOST_GROUP = 14
 """Moduli whose loads `combine_residues` may issue together."""
 
 
@@ -23,11 +23,12 @@ def words(basis: Basis) -> int:
     return 3 if basis.wide else 2
 
 
-def folding(basis: Basis) -> npt.NDArray[np.int32]:
-    """For each plane: -p, 1/p in FP32, a start for each fold, a lift, and four weights a word.
+def folding(basis: Basis, unsigned: bool) -> npt.NDArray[np.int32]:
+    """For each plane: -p, 1/p in FP32, a fold's start, a lift, a shift, and four weights a word.
 
     The weights are what each byte of a word is worth mod p. The start cancels the words' 2^31, and
-    the lift is a multiple of p that makes any signed sum of folds positive.
+    the lift is a multiple of p that makes any signed sum of folds positive. Residues lie about the
+    shift: in [0, p) if they are `unsigned`, and otherwise about zero.
     """
     rows = []
     for p, mixes in zip(basis.moduli, basis.mixes, strict=True):
@@ -35,7 +36,7 @@ def folding(basis: Basis) -> npt.NDArray[np.int32]:
             worth = [factor << WORD_BITS * word for factor in mix for word in range(words(basis))]
             weights = [balanced(value << 8 * byte, p) for value in worth for byte in range(4)]
             head = -p, np.float32(1 / p).view(np.int32), -(sum(worth) << 31) % p, 2**21 // p * p
-            rows.append([*head, *np.array(weights, np.int8).view(np.int32)])
+            rows.append([*head, unsigned * (p // 2), *np.array(weights, np.int8).view(np.int32)])
     return np.array(rows, np.int32)
 
 
@@ -51,6 +52,6 @@ def reductions(basis: Basis, planes_each: int) -> npt.NDArray[np.uint32]:
 
 
 def rebuilding(basis: Basis) -> Floats:
-    """P's digits, the quotient's weights, and each modulus's digits, then zeros for a last group."""
+    """P's digits, the quotient's weights, each modulus's digits, and zeros for a last group."""
     weights = np.pad(basis.crt_digits, ((0, MOST_GROUP), (0, 0), (0, 0))) * WEIGHT_GAIN
     return np.concatenate([basis.product_digits, basis.quotient_weights, weights.ravel()])

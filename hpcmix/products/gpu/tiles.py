@@ -9,8 +9,7 @@ def _tile(rows: int, columns: int, warps: int = 4, **more: int) -> Tile:
     return {"ROWS": rows, "COLUMNS": columns, **more, "num_warps": warps}
 
 
-HOPPER = {"num_warps": 8, "maxnreg": 168}
-SLICES = {True: _tile(8, 128), False: _tile(16, 64)}
+SLICES = {True: _tile(8, 128), False: _tile(16, 128)}
 """By whether the operand lies along its rows."""
 SUMS = _tile(4, 256)
 LEAST = _tile(64, 128, 8)
@@ -25,22 +24,37 @@ SQUARE = 32
 
 def scan(parts: int, along_rows: bool) -> Tile:
     if along_rows:
-        return _tile(1, 256, UNROLL=8 // parts)
-    return _tile(16, 32, 8, UNROLL=4)
+        return _tile(1, 512, 16, UNROLL=8 // parts)
+    return _tile(16, 64, 16, UNROLL=8 // parts)
 
 
 def residues(parts: int, along_rows: bool, words: int, levels: int) -> Tile:
-    """A thread holds every piece's words of four entries, or more if they are few."""
-    each = 8 if parts * words * 4**levels <= 8 else 4
-    return _tile(each, 128, HIDE=0) if along_rows else _tile(16, 64, 32 // each, HIDE=0)
+    if levels == 2:
+        shape = (4, 128, 4) if along_rows else (8, 64, 4)
+    elif parts * words * 4**levels > 8:
+        shape = 8, 128, 8
+    elif levels:
+        shape = 8, 128, 4
+    elif parts == 2:
+        shape = (4, 128, 2) if along_rows else (16, 64, 4)
+    else:
+        shape = (8, 128, 4) if along_rows else (32, 64, 8)
+    return _tile(*shape, SHARES=7 if levels == 2 else 1, DOWN=not along_rows)
 
 
-def combine(parts: int, digits: int, levels: int, symmetric: bool) -> Tile:
-    """A thread holds the digits of every piece of its entries."""
+_COMBINE = {
+    (1, 0): _tile(8, 256, 4, SHARES=1, GROUP=7, STAGES=1),
+    (1, 1): _tile(1, 256, 2, SHARES=1, GROUP=2, STAGES=3),
+    (1, 2): _tile(2, 256, 4, SHARES=4, GROUP=1, STAGES=3),
+    (2, 0): _tile(1, 256, 2, SHARES=1, GROUP=5, STAGES=1),
+    (2, 1): _tile(2, 256, 4, SHARES=2, GROUP=1, STAGES=1),
+}
+
+
+def combine(parts: int, levels: int, symmetric: bool) -> Tile:
     if symmetric:
-        return _tile(32, 32, 4 * parts, GROUP=7 // parts)
-    each = (8 // parts, 4 // parts, 1)[levels]
-    return _tile(max(1, each // 2), min(256, 128 * each), GROUP=(7 // parts, 1, 1)[levels])
+        return _tile(32, 32, 8, SHARES=1, GROUP=7 // parts, STAGES=1)
+    return _COMBINE[parts, levels]
 
 
 def product(roomy: bool, entry_bytes: int) -> Tile:

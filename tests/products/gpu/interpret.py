@@ -20,7 +20,7 @@ def product(form, m=20, n=33, k=100, symmetry=Symmetry.NONE):
 
 CHECKS = {
     "14 moduli": product(Crt(14, 1)),
-    "20 moduli, one level": product(Crt(20, 1, 1), 40, 35, 140),
+    "15 moduli, one level": product(Crt(15, 1, 1), 40, 35, 140),
     "two levels": product(Crt(2, 1, 2), 100, 101, 400),
     "symmetric, cut along k": product(Crt(2, 1), 260, 260, 290, Symmetry.SYMMETRIC),
     "complex, one level": product(Crt(3, 2, 1), 40, 35, 140),
@@ -86,8 +86,8 @@ if __name__ == "__main__":
     from hpcmix.products.gpu.stages import KernelStages
 
     layout.MOST_STEPS = 2  # so that a short product is cut along k too
-    large = {"ROWS": 128, "COLUMNS": 64}  # each program takes milliseconds
-    tiles.residues, tiles.combine = lambda *_: large, lambda *_: large | {"GROUP": 3}
-    tiles.scan = lambda *_: large | {"UNROLL": 2}
+    for name in ("scan", "residues", "combine"):  # in large tiles, since each program is slow
+        tuned = getattr(tiles, name)
+        setattr(tiles, name, lambda *key, tuned=tuned: tuned(*key) | {"ROWS": 256, "COLUMNS": 128})
     with np.errstate(all="ignore"):
         CHECKS[sys.argv[1]](KernelStages(np, Interpreter()))

@@ -71,12 +71,16 @@ def test_the_portable_product_gives_the_same_bits(backend, monkeypatch):
     products_agree(backend, slices_ladder(1)[7], 270, 130, 300)
 
 
-@pytest.mark.parametrize("other", [-128, 127])
-def test_the_worst_residues_do_not_overflow_a_long_sum(cp, backend, other):
-    left, right = (cp.full((20, 1, 1025, 256, 128), value, np.int8) for value in (-128, other))
+@pytest.mark.parametrize("portable", [False, True])
+@pytest.mark.parametrize("pair", [(-128, -128), (-128, 127), (-1, -1)])
+def test_the_worst_residues_do_not_overflow_a_long_sum(cp, backend, monkeypatch, pair, portable):
+    if portable:
+        monkeypatch.setattr("hpcmix.products.gpu.stages.HOPPER", None)
+    left, right = (cp.full((20, 1, 1025, 256, 128), value, np.int8) for value in pair)
+    x, y = (value % 256 if backend._hopper else value for value in pair)
     basis, shape = Crt(20, 1).basis, Shape(256, 256, 1025 * 128)
     found = backend.multiply_residues(left, right, basis, shape, slice(0, 20), None).get()
-    assert (found == (-128 * other * shape.k % np.array(basis.moduli))[:, None, None]).all()
+    assert (found == (x * y * shape.k % np.array(basis.moduli))[:, None, None]).all()
 
 
 def test_auto_emulates_large_products_and_leaves_thin_ones(cp):

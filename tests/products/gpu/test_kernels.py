@@ -1,4 +1,6 @@
-"""The Triton kernels without a GPU: compiled for each architecture, and interpreted."""
+"""The kernels without a GPU: compiled for each architecture, and interpreted."""
+
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -20,16 +22,22 @@ class Compiler:
     processors = 1
 
     def __init__(self, capability):
-        self.capability, self.ptx, self.shared = capability, {}, 0
+        self.capability, self.code, self.shared = capability, {}, 0
 
     def __call__(self, kernel, programs, *arguments, **constants):
-        from hpcmix.products.gpu.launch import compile_kernel
+        from hpcmix.products.gpu.launch import CudaKernel, compile_kernel
 
         compiled = compile_kernel(kernel, self.capability, arguments, constants)
-        ptx, self.shared = compiled.asm["ptx"], max(self.shared, compiled.metadata.shared)
-        # The launcher appends exactly two pointers.
-        assert ptx.split(".entry")[1].split(")")[0].count(".param") == len(arguments) + 2
-        self.ptx[kernel.fn.__name__] = ptx
+        cubin, self.shared = Path(compiled.cubin), max(self.shared, compiled.shared)
+        assert cubin.read_bytes().startswith(b"\x7fELF")
+        if isinstance(kernel, CudaKernel):
+            code = kernel.source
+            parameters = code.split(f"{compiled.name}(")[1].split(")")[0].count(",") + 1
+        else:
+            code = cubin.with_suffix(".ptx").read_text()
+            parameters = code.split(".entry")[1].split(")")[0].count(".param")
+        assert parameters == len(arguments) + len(compiled.extras)
+        self.code[compiled.name] = code
 
 
 @pytest.mark.parametrize(
@@ -54,10 +62,9 @@ def test_every_kernel_compiles_and_the_product_uses_int8_tensor_cores(capability
     span(stages, a, a, 64)
     stages.differences(a, a.T)
     stages.multiply_fp64(a, a.T, a, np.zeros(1, "i"))
-    product = compiler.ptx["multiply_planes"]
+    product = compiler.code["multiply_planes"]
     assert "mma" in product
-    assert ".s32.s8.s8" in product or "kind::i8" in product
-    assert ("wgmma" in product and "cp.async.bulk.tensor" in product) == (capability == 90)
+    assert (".s32.u8.u8" if capability == 90 else ".s32.s8.s8") in product or "kind::i8" in product
     assert compiler.shared <= shared_kib << 10
 
 
