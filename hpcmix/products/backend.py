@@ -28,8 +28,10 @@ class Stages(Hashable, Protocol):
     def scan(self, rows: Array) -> Array:
         """The statistics that `hpcmix.products.scan` defines, of shape (FIELDS, len(rows))."""
 
-    def residues(self, rows: Array, scales: Array, basis: Basis, levels: int, role: Role) -> Array:
-        """The planes of round(rows · scales), ready for so many levels of Strassen's algorithm."""
+    def residues(
+        self, rows: Array, norms: Array, limit: float, basis: Basis, levels: int, role: Role
+    ) -> tuple[Array, Array]:
+        """The planes of round(rows · scales) at so many Strassen levels; the `scales_under`."""
 
     def multiply_residues(
         self,

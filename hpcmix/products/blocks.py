@@ -18,7 +18,7 @@ from hpcmix.products.shape import BLOCK, Shape, Symmetry
 _F = TypeVar("_F", bound=Format)
 Visit: TypeAlias = Callable[[_F, slice, slice, Split, Split, Shape], None]
 
-_WAGER = 8e11  # INT8 operations: about half a millisecond on Hopper
+_WAGER = 1.6e12  # INT8 operations: about a millisecond on Hopper
 
 
 class Pair(NamedTuple):

@@ -24,7 +24,7 @@ import numpy as np
 from hpcmix.core.arrays import Array, Mask
 from hpcmix.core.plan import Bound
 from hpcmix.products.formats.base import ErrorTerms, Ladder, Scheme
-from hpcmix.products.scan import RowStats
+from hpcmix.products.scan import RowStats, scales_under
 
 UNIT_ROUNDOFF = 2.0**-53
 
@@ -51,14 +51,14 @@ class Side:
     ceiling: Array
     grain: Array
     per_unit: Array
-    """1/U; zero for a row of zeros."""
+    """1/U; zero for a row that is all zeros or unusable."""
     spread: Array
     """‖a‖₁/U."""
     share: Array
 
     @classmethod
     def of(cls, stats: RowStats, per_unit: Array, share: Array) -> "Side":
-        per_unit = ~stats.zero * per_unit
+        per_unit = stats.ordinary * per_unit
         spread = stats.sum_above * per_unit
         return cls(stats.norm, stats.ceiling, stats.grain, per_unit, spread, share)
 
@@ -66,8 +66,7 @@ class Side:
     def scanned(cls, stats: RowStats, bound: Bound) -> "Side":
         if bound == "norm":
             return cls.of(stats, 1 / stats.norm_below(), np.full_like(stats.norm, 0.5))
-        share = np.where(stats.zero, 0.5, stats.fill() - 0.5 * _SAFETY)
-        return cls.of(stats, stats.weight / math.sqrt(stats.length), share)
+        return cls.of(stats, stats.length**-0.5 / stats.knee, stats.fill - 0.5 * _SAFETY)
 
     def only(self, rows: Mask) -> "Side":
         if rows.all():
@@ -96,7 +95,7 @@ class Side:
 
     def coarseness(self, scheme: Scheme, k: int) -> Array:
         """The largest 1/(scale·U) of the rows that the scheme rounds."""
-        scale = scheme.scales_for(self.norm if scheme.by_norm else self.ceiling, k)
+        scale = scales_under(scheme.limit(k), self.norm if scheme.by_norm else self.ceiling)
         rounded = self.grain * scale < 1 if scheme.keeps_integers else True
         return (rounded * self.per_unit / scale).max()
 

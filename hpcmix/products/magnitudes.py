@@ -15,7 +15,27 @@ from hpcmix.products.operand import Operand
 from hpcmix.products.scan import LEAST_MAGNITUDE
 from hpcmix.products.shape import Shape
 
-_SAMPLED = 64  # entries of each row and column that say how hard it is
+_SAMPLED = 64  # rows, columns or entries of one that stand for all
+
+# The hardest entry lies about this many times further beyond the top decile than that lies beyond
+# the median, in logarithms. Fitted to log-normal and to sparse entries.
+_TAIL = 5
+
+
+@np.errstate(all="ignore")
+def sampled_difficulty(pair: Pair) -> float:
+    """A cheap guess at the scaled norm that this tier would find needed, at an rtol of 1."""
+    sides = pair.left, pair.left if pair.setting.shape.symmetry else pair.right
+    (a, rows), (b, columns) = ((s, slice(None, None, ceil_div(len(s), _SAMPLED))) for s in sides)
+    sums = to_host(a.backend.matmul(abs(a.rows[rows]), abs(b.rows[columns]).T))
+    needed = a.stats.norm[rows, None] * b.stats.sum_above[columns]
+    needed += a.stats.sum_above[rows, None] * b.stats.norm[columns]
+    counted = (sums > 0) & a.stats.usable[rows, None] & b.stats.usable[columns]
+    found = np.sort((needed / sums)[counted])
+    if not found.size:
+        return 0.0
+    median, decile = found[len(found) // 2], found[len(found) * 9 // 10]
+    return float(decile * (decile / median) ** _TAIL)
 
 
 def magnitudes_certificate(pair: Pair) -> Certificate:
@@ -43,7 +63,7 @@ def magnitudes_certificate(pair: Pair) -> Certificate:
     def side(operand: Operand, sums: np.ndarray[tuple[int, ...], np.dtype[np.float64]]) -> Side:
         raised = 4 * LEAST_MAGNITUDE * form.GAIN
         share = (sums * (1 - summing_error(whole.k + 2) - 2.0**-8) - raised) / form.GAIN**2
-        return Side.of(operand.stats, form.scales(operand.host_scan(), whole.k) / form.GAIN, share)
+        return Side.of(operand.stats, form.scales(operand.host_scan()) / form.GAIN, share)
 
     a = side(pair.left, by_row)
     b = a if whole.symmetry else side(pair.right, by_column)

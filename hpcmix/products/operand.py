@@ -35,8 +35,7 @@ class Operand:
         return RowStats(self.host_scan(), self.rows.shape[1], parts_of(self.rows))
 
     def split(self, form: Format, part: slice, role: Role) -> Split:
-        scales = form.scales(self.scan[:, part], self.rows.shape[1])
-        return form.split(self.backend, self.rows[part], scales, role)
+        return form.split(self.backend, self.rows[part], self.scan[:, part], role)
 
     def forget(self) -> None:
         """Free what is kept, since memory is short."""

@@ -1,42 +1,45 @@
-"""What a scan of an operand's rows must report, and the bounds on norms that follow from it.
+"""What one pass over an operand's rows must report, and the facts that follow from it.
 
-Every figure is a maximum, a minimum or a sum of integers, so it does not depend on the order of
-summation. That is why the CPU and the GPU pick the same scales and give the same bits.
+A real entry's size is its magnitude. A complex entry's is the largest of |re|, |im| and
+(|re| + |im|)/√2, which is at most 8% under its modulus. A scan returns FIELDS values for each row:
 
-A real entry's size |x| is its magnitude. A complex entry's is the largest of |re|, |im| and
-(|re| + |im|)/√2, which is at most 8% under its modulus. A scan returns FIELDS values for each row,
-with b = `scan_bits(k)`:
+    kind     1 if the largest size has a biased exponent in [LOWEST, HIGHEST], 0 for zeros, else -1
+    ceiling  the least power of two above the sizes
+    grain    min over nonzero parts v of |v| - (|v| with its lowest set bit cleared)
+    norm     at least the 2-norm of the sizes
+    total    at least their sum
+    knee     θ, about 1.5 times the geometric mean of the nonzero sizes in SAMPLES runs of LANES
+    fill     at most the mean of min(size/θ, 1), but for 2^-22
 
-    exponent  the biased exponent e of max|x|
-    grain     min over nonzero parts v of |v| - (|v| with its lowest set bit cleared); inf if none
-    norm      q·√(Σ y²), with q = 2^(e - 1022 - b) and y = ⌈|x| / q⌉ ≤ 2^b; 1 if e is out of range
-    total     Σ y
-    weight    1/θ, for a knee θ about 1.5 times the geometric mean of the nonzero |x|
-    clipped   Σ ⌊min(|x|/θ, 1) · 2^b⌋
+Rows of kind -1 are computed natively. That covers Inf and NaN, and keeps overflow and underflow out
+of emulation. They and the rows of zeros get an infinite grain, and 1 in the other fields.
 
-Rows whose e lies outside [LOWEST, HIGHEST] are computed natively. That covers Inf and NaN, and
-keeps overflow and underflow out of emulation. Scans clamp e to that range before they scale.
+Every device gives the same bits, and so picks the same scales. Each size is cut to its high word,
+so that its square is exact, and raised to LEAST_WORD. Entry t is added, in order, to lane t mod
+LANES. The lanes' sums are rounded to integers of `scan_bits`, whose total has no rounding error.
 """
-
-import math
 
 import numpy as np
 
-from hpcmix.core.arrays import Array, on_gpu
+from hpcmix.core.arrays import Array
 
-FIELDS = 6
-EXPONENT, NORM, TOTAL = 0, 2, 3
+FIELDS = 7
+KIND, CEILING, NORM, TOTAL = 0, 1, 3, 4
 LOWEST, HIGHEST = 1023 - 400, 1023 + 400
+
+LANES, SAMPLES = 64, 16
+LEAST_WORD = 1023 - 510 << 20
+SLACK = 1 + 2.0**-19
+"""Makes up for the cut to 20 bits, and for the rounding in a lane."""
 
 DIAGONAL = 181 / 256  # just under 1/√2
 MODULUS_OVER_SIZE = {1: 1.0, 2: 1.0826}
 """By parts: the most that an entry's modulus can be, over its size."""
 
 # A "level" is a double's exponent and first four mantissa bits: about 16·log₂|x|, plus a bias.
-# The weight is the double whose level is KNEE_LEVEL minus the row's mean level.
 LEVEL_SHIFT = 48
-KNEE_LEVEL = 2 * 1023 * 16 - 11
-LEAST_LEVEL, GREATEST_LEVEL = (LOWEST - 100) * 16, (HIGHEST + 1) * 16
+KNEE_LEVELS = 10  # above the mean level
+LEAST_LEVEL, GREATEST_LEVEL = (LOWEST - 20) * 16, (HIGHEST + 1) * 16
 
 NO_EXPONENT = -(2**20)
 """Stands for the exponent of zero, -∞."""
@@ -44,47 +47,34 @@ NO_EXPONENT = -(2**20)
 LEAST_MAGNITUDE = 2.0**-60
 """Scaled magnitudes are raised to this unless zero, so that no product of two underflows FP32."""
 
+EXPONENT_MASK = 0x7FF << 52
+
 
 def scan_bits(k: int) -> int:
-    """The most bits an entry may keep if k squares are to sum exactly in FP64."""
-    return (53 - k.bit_length()) // 2
+    """The most bits that k numbers may have if they are to sum exactly in FP64."""
+    return 53 - k.bit_length()
 
 
-def ceilings(exponents: Array) -> Array:
-    """From a scan's exponents: the least power of two above each row's sizes."""
-    return (exponents.clip(LOWEST, HIGHEST).astype(np.int64) + 1 << 52).view(np.float64)
+def limit_bits(limit: float) -> int:
+    """Taking a size's bits from this leaves the exponent of limit / size, with no rounding."""
+    return int(np.array([limit, 1.0]).view(np.int64).sum())  # it may wrap, as the difference will
+
+
+def scales_under(limit: float, sizes: Array) -> Array:
+    """The largest powers of two that keep these norms or ceilings within the limit."""
+    return (limit_bits(limit) - sizes.view(np.int64) & EXPONENT_MASK).view(np.float64)
 
 
 class RowStats:
-    """Proved facts about each row of A, or each column of B, from a scan on any device.
-
-    Zero and unusable rows get harmless stand-ins. The GPU waits while these are worked out, so
-    those that only one bound needs are left until it asks.
-    """
+    """A scan's fields, on any device."""
 
     def __init__(self, scan: Array, k: int, parts: int) -> None:
-        exponent, grain, norm, total, self.weight, self._clipped = scan
-        self.length, self.parts, self._kept = k, parts, scan_bits(k)
-        ordinary = (exponent >= LOWEST) & (exponent <= HIGHEST)
-        self.zero = ~ordinary
-        if on_gpu(scan) or not ordinary.all():
-            self.zero = (exponent == 0) & (grain == np.inf)
-            grain, total = np.where(ordinary, grain, np.inf), np.where(ordinary, total, 0.0)
-        self.usable = ordinary | self.zero
-        """Finite, and within the range that emulation takes."""
-        self.ceiling = ceilings(exponent)
-        self.grain = grain
-        """Every part of every entry is a whole multiple of a power of two that is at least this."""
-        self.norm = norm
-        """The scan's own field."""
-        self.sum_above = total * self.ceiling * (MODULUS_OVER_SIZE[parts] * 2.0**-self._kept)
+        kind, self.ceiling, self.grain, self.norm, total, self.knee, self.fill = scan
+        self.length = k
+        self.ordinary, self.usable = kind > 0, kind >= 0
+        self.sum_above = total if parts == 1 else total * MODULUS_OVER_SIZE[parts]
         """A bound on the 1-norm."""
 
     def norm_below(self) -> Array:
-        # Rounding up added less than a quantum to each entry.
-        rounded_down = self.norm - self.ceiling * (math.sqrt(self.length) * 2.0**-self._kept)
-        return np.maximum(rounded_down, self.ceiling / 2)
-
-    def fill(self) -> Array:
-        """A lower bound on the mean of min(|x|·weight, 1)."""
-        return self._clipped * (2.0**-self._kept / self.length)
+        # Each lane was rounded up by less than one, of a total of 2^scan_bits / 4 or more.
+        return self.norm * (SLACK**-2 - 4 * LANES * 2.0 ** -scan_bits(self.length))

@@ -16,11 +16,6 @@ _F = TypeVar("_F", bound=Format)
 
 _FIXED_BYTES, _ROW_BYTES = 1 << 17, 64  # a launch's scratch memory; scales and their temporaries
 _BLOCK_SECONDS = 60e-6  # the least that a block's launches take
-_CONVERTING = (
-    1.1,
-    1.1,
-    1.4,
-)  # by Strassen levels: a conversion's time over a copy's of as many bytes
 _UNMEASURED = Rates(fp64=1e11, fp32=2e11, memory=1e9, int8=2e11, fp16=2e11)
 
 
@@ -55,10 +50,9 @@ def native_seconds(shape: Shape, rates: Rates, single: bool = False) -> float:
 
 
 def scan_seconds(setting: Setting, rates: Rates) -> float:
-    """The scans' second pass is partly served by the cache."""
     (m, n, k, parts, symmetry), (left, right) = setting.shape, setting.kept
     rows = (not left) * m + (not (right or symmetry)) * n
-    return rates.latency + 12 * parts * rows * k / rates.memory
+    return rates.latency + 10 * parts * rows * k / rates.memory
 
 
 def patch_seconds(shape: Shape, rates: Rates, share: float) -> float:
@@ -80,7 +74,7 @@ def _seconds(form: Format, setting: Setting, rows: int, columns: int) -> float:
     shape, rates = setting.shape, setting.rates or _UNMEASURED
     (m, n, k, parts, symmetry), (left_kept, right_kept) = shape, setting.kept
     down, across = ceil_div(m, rows), ceil_div(n, columns)
-    m, n, speed = min(rows, m), min(columns, n), rates.memory / _CONVERTING[form.levels]
+    m, n, speed = min(rows, m), min(columns, n), rates.memory / form.conversion_cost
 
     def split(size: int, role: Role) -> float:
         return (8 * parts * size * k + form.operand_bytes(size, k, role)) / speed

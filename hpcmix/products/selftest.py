@@ -31,9 +31,9 @@ def stage_results(
     """The scans, and left @ right.T in exactly this format, on the host."""
     (m, k), n = left.shape, len(right)
     shape, scans = Shape(m, n, k, form.parts, symmetry), (stages.scan(left), stages.scan(right))
-    a = b = form.split(stages, left, form.scales(scans[0], k), "left")
+    a = b = form.split(stages, left, scans[0], "left")
     if not (symmetry and form.one_role):
-        b = form.split(stages, right, form.scales(scans[1], k), "right")
+        b = form.split(stages, right, scans[1], "right")
     if isinstance(form, Scheme):
         out = stages.xp.full((m, n), np.nan, left.dtype)
         form.begin(stages, a, b, shape)(out)

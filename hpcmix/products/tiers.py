@@ -6,24 +6,19 @@ from functools import cached_property
 
 import numpy as np
 
-from hpcmix.core.arrays import Mask, ceil_div, packed
+from hpcmix.core.arrays import Mask
 from hpcmix.core.plan import Bound
 from hpcmix.products.blocks import Pair
 from hpcmix.products.bounds import Certificate, Side, expected
 from hpcmix.products.choice import Outlook
 from hpcmix.products.formats.base import Scheme
 from hpcmix.products.formats.slices import Magnitudes
-from hpcmix.products.magnitudes import magnitudes_certificate
-from hpcmix.products.operand import Operand
+from hpcmix.products.magnitudes import magnitudes_certificate, sampled_difficulty
 from hpcmix.products.rates import Rates
 from hpcmix.products.schedule import patch_seconds, schedule
-from hpcmix.products.shape import BLOCK, Symmetry
 
 _ONE_MODULUS = 16.0  # about what one more modulus multiplies the scaled norms by
 _CUTS = (_ONE_MODULUS**4, _ONE_MODULUS**2, _ONE_MODULUS)
-
-# A sample misses the worst entries, so it must promise this many times less error than is asked.
-_SAMPLE_MARGIN = _ONE_MODULUS**2
 
 
 @dataclass(frozen=True)
@@ -45,13 +40,22 @@ def _share_left_out(rows: Mask, columns: Mask) -> float:
     return 1 - int(np.count_nonzero(rows) * np.count_nonzero(columns)) / (rows.size * columns.size)
 
 
-def _selections(side: Side, usable: Mask, capacity: float) -> list[Mask]:
+def _capacity(scheme: Scheme, view: Outlook) -> float:
+    """About the greatest difficulty that the scheme can take."""
+    k = view.setting.shape.k
+    return view.rtol * scheme.limit(k) / scheme.error_terms(k).rounding
+
+
+def _selections(side: Side, usable: Mask, capacity: float) -> Iterator[Mask]:
     """Ever smaller sets of rows: without those too hard for any scheme, or far above the median."""
     difficulty = np.where(usable, side.difficulty(), np.inf)
-    ordinary = difficulty[(difficulty > 0) & (difficulty < np.inf)]
-    median = np.median(ordinary) if ordinary.size else 0.0
+    possible = difficulty <= capacity
+    if not possible.any():
+        return
+    ordinary = np.sort(difficulty[possible & (difficulty > 0)])
+    median = ordinary[len(ordinary) // 2] if ordinary.size else 0.0
     cuts = [capacity / 4, capacity / _ONE_MODULUS**2, *(cut * median for cut in _CUTS)]
-    return [difficulty <= min(cut, capacity) for cut in sorted(cuts, reverse=True)]
+    yield from (difficulty <= min(cut, capacity) for cut in sorted(cuts, reverse=True))
 
 
 def emulations(proof: Certificate, usable: tuple[Mask, Mask], view: Outlook) -> Iterator[Emulation]:
@@ -59,13 +63,12 @@ def emulations(proof: Certificate, usable: tuple[Mask, Mask], view: Outlook) -> 
 
     def candidates() -> Iterator[tuple[Mask, Mask]]:
         yield usable
-        finest = (ladder[-1] for ladder in view.ladders)
-        capacity = view.rtol * max(s.limit(proof.k) / s.error_terms(proof.k)[0] for s in finest)
+        capacity = max(_capacity(ladder[-1], view) for ladder in view.ladders)
         rows = _selections(proof.left, usable[0], capacity)
-        same = proof.right is proof.left
-        yield from zip(
-            rows, rows if same else _selections(proof.right, usable[1], capacity), strict=True
-        )
+        if proof.right is proof.left:
+            yield from ((each, each) for each in rows)
+        else:
+            yield from zip(rows, _selections(proof.right, usable[1], capacity), strict=False)
 
     tried = set()
     for rows, columns in candidates():
@@ -112,20 +115,6 @@ def _usable(pair: Pair) -> tuple[Mask, Mask]:
     return pair.left.stats.usable, right.stats.usable
 
 
-def _sample(pair: Pair) -> Pair:
-    """One block's worth of evenly spaced rows and columns."""
-
-    def thinned(side: Operand) -> Operand:
-        step = ceil_div(len(side), BLOCK)
-        sample, scanned = Operand(side.backend, packed(side.rows[::step])), side.host_scan()
-        sample.scan, sample.host_scan = side.scan[:, ::step], lambda: scanned[:, ::step]
-        return sample
-
-    left, right = thinned(pair.left), thinned(pair.right)
-    shape = pair.setting.shape._replace(m=len(left), n=len(right), symmetry=Symmetry.NONE)
-    return Pair(left, right, pair.setting._replace(shape=shape), pair.capped)
-
-
 def _most_emulated(pair: Pair, view: Outlook, bound: Bound) -> Emulation | None:
     best = next(_by_scans(pair, view, bound), None)
     unusable = _share_left_out(*_usable(pair))
@@ -151,7 +140,11 @@ def certify(pair: Pair, view: Outlook, bound: Bound) -> Emulation | None:
     unusable = patch_seconds(shape, rates, _share_left_out(*_usable(pair)))
     if view.hoped + unusable >= to_beat or measuring.memory > view.setting.workspace:
         return best
-    stricter = view._replace(rtol=max(view.rtol / _SAMPLE_MARGIN, 2.0**-52 * (1 + 2.0**-8)))
-    if not fastest(_by_magnitudes(_sample(pair), stricter), view, rates, to_beat)[0]:
+    difficulty = sampled_difficulty(pair)
+    enough = (
+        next((scheme for scheme in ladder if _capacity(scheme, view) >= difficulty), None)
+        for ladder in view.ladders
+    )
+    if not any(scheme and schedule(scheme, view.setting).seconds < to_beat for scheme in enough):
         return best
     return fastest(_by_magnitudes(pair, view), view, rates, seconds)[0] or best

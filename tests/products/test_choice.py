@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import hpcmix
-from hpcmix.products import choice, route
+from hpcmix.products import choice, route, tiers
 from hpcmix.products.blocks import Pair
 from hpcmix.products.choice import Request, outlook
 from hpcmix.products.cpu.backend import CpuBackend
@@ -82,10 +82,11 @@ def test_one_hard_row_goes_native_rather_than_raise_every_rows_moduli(random):
     assert np.flatnonzero(~chosen.rows).tolist() == [7]
 
 
-def test_the_second_tier_is_bought_only_where_it_pays(random):
-    assert certified(spread(random, (100, 8192), 1)).certificate == "rows"
+def test_the_second_tier_is_bought_only_where_it_pays(random, monkeypatch):
     half_zeros = spread(random, (100, 8192), 1) * (random.random((100, 8192)) < 0.4)
     assert certified(half_zeros).certificate == "magnitudes"
+    monkeypatch.setattr(tiers, "magnitudes_certificate", pytest.fail)
+    assert certified(spread(random, (100, 8192), 1)).certificate == "rows"
     assert certified(spread(random, (100, 8192), 12)) is None
 
 

@@ -12,11 +12,11 @@ from hpcmix.products.shape import Shape
 class Miscompiled(CpuBackend):
     """Spoils one plane, and only at the second level of operands that are stored by columns."""
 
-    def residues(self, rows, scales, basis, levels, role):
-        planes = super().residues(rows, scales, basis, levels, role)
+    def residues(self, rows, norms, limit, basis, levels, role):
+        planes, scales = super().residues(rows, norms, limit, basis, levels, role)
         if rows.flags.f_contiguous and levels == 2:
             planes[0] = -1
-        return planes
+        return planes, scales
 
 
 def test_a_kernel_that_differs_from_the_cpu_is_refused():

@@ -1,7 +1,5 @@
 """The stages that measure operands for the certificates."""
 
-from typing import Any
-
 import numpy as np
 import numpy.typing as npt
 
@@ -30,22 +28,34 @@ def _grain(part: Floats) -> Floats:
     return np.asarray(np.fmin.reduce(np.where(bits == 0, np.inf, lowest), 1, initial=np.inf))
 
 
-def _scan(rows: Array) -> list[npt.NDArray[Any]]:
-    size = sizes(rows)
-    bits = size.view(np.int64)
-    kept = scan.scan_bits(rows.shape[1])
-    exponent = bits.max(axis=1) >> 52
+def _knee(bits: npt.NDArray[np.int64]) -> Floats:
+    """From sizes as [row, run, lane]."""
+    levels = bits[:, np.arange(scan.SAMPLES) * bits.shape[1] // scan.SAMPLES] >> scan.LEVEL_SHIFT
+    mean = levels.sum(axis=(1, 2)) // np.maximum(np.count_nonzero(levels, axis=(1, 2)), 1)
+    level = (mean + scan.KNEE_LEVELS).clip(scan.LEAST_LEVEL, scan.GREATEST_LEVEL)
+    return _from_bits(level << scan.LEVEL_SHIFT)
+
+
+def _scan(rows: Array) -> Floats:
+    m, k = rows.shape
+    size = np.pad(sizes(rows), ((0, 0), (0, -k % scan.LANES)))
+    bits, whole = size.reshape(m, -1, scan.LANES).view(np.int64), 2.0 ** scan.scan_bits(k)
+    exponent, knee = bits.max(axis=(1, 2)) >> 52, _knee(bits)
+    ceiling = _from_bits(exponent + 1 << 52)
     grain = np.min([_grain(part) for part in parts(rows)], axis=0)
-    levels = bits >> scan.LEVEL_SHIFT
-    level = levels.sum(axis=1) // np.maximum(np.count_nonzero(levels, axis=1), 1)
-    level = level.clip(scan.LEAST_LEVEL, scan.GREATEST_LEVEL)
-    weight = _from_bits((scan.KNEE_LEVEL - level) << scan.LEVEL_SHIFT)
-    scale = np.ldexp(1.0, kept + 1022 - exponent.clip(scan.LOWEST, scan.HIGHEST))
-    whole = np.ceil(size * scale[:, None])
-    clipped = np.floor(np.fmin(size * weight[:, None], 1.0) * 2.0**kept)
-    in_range = (exponent >= scan.LOWEST) & (exponent <= scan.HIGHEST)
-    norm = np.where(in_range, np.sqrt((whole**2).sum(axis=1)) / scale, 1.0)
-    return [exponent, grain, norm, whole.sum(axis=1), weight, clipped.sum(axis=1)]
+    cut = _from_bits(np.maximum(bits >> 32, scan.LEAST_WORD) << 32)
+
+    def counted(terms: Floats, unit: Floats, rounded: np.ufunc) -> Floats:
+        lanes = np.add.accumulate(terms, axis=1)[:, -1]  # NumPy promises no order for a sum
+        return np.asarray(rounded(lanes / unit[:, None] * whole).sum(axis=1) / whole)
+
+    norm = np.sqrt(counted(cut * cut, ceiling * ceiling, np.ceil)) * ceiling * scan.SLACK
+    total = counted(cut, ceiling, np.ceil) * ceiling * scan.SLACK
+    fill = counted(np.fmin(cut, knee[:, None, None]), knee, np.floor) / k
+    stand_ins = np.ones((scan.FIELDS, m))
+    stand_ins[0], stand_ins[2] = np.where((exponent == 0) & (grain == np.inf), 0, -1), np.inf
+    ordinary = (exponent >= scan.LOWEST) & (exponent <= scan.HIGHEST)
+    return np.where(ordinary, [np.ones(m), ceiling, grain, norm, total, knee, fill], stand_ins)
 
 
 class Measuring:

@@ -6,6 +6,7 @@ from hpcmix.core.arrays import Array, Floats
 from hpcmix.products.backend import Role
 from hpcmix.products.cpu.exact import byte_product, chunks, parts
 from hpcmix.products.moduli import Basis, balanced
+from hpcmix.products.scan import scales_under
 from hpcmix.products.shape import Shape, Symmetry
 
 _HALF = 1 << 39  # splits a scaled entry into two parts that reduce exactly in FP64
@@ -31,7 +32,10 @@ class Residues:
     """Planes are [modulus, complex plane, row, column]."""
 
     @np.errstate(all="ignore")  # rows with Inf or NaN are split too
-    def residues(self, rows: Array, scales: Array, basis: Basis, levels: int, role: Role) -> Array:
+    def residues(
+        self, rows: Array, norms: Array, limit: float, basis: Basis, levels: int, role: Role
+    ) -> tuple[Array, Array]:
+        scales = scales_under(limit, norms)
         planes = np.empty((len(basis.moduli), len(parts(rows)), *rows.shape), np.int8)
         for chunk in chunks(rows):
             whole = [np.rint(part * scales[chunk, None]) for part in parts(rows[chunk])]
@@ -44,7 +48,7 @@ class Residues:
                         for above, below, factor in zip(high, low, mix, strict=True)
                     )
                     planes[at, plane, chunk] = folded - p * np.floor(folded / p + 0.5)
-        return planes
+        return planes, scales
 
     def multiply_residues(
         self,

@@ -5,19 +5,14 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, TypeAlias
 
-import numpy as np
-
 from hpcmix.core.arrays import Array
 from hpcmix.core.plan import Arithmetic
 from hpcmix.products.backend import Role, Stages
 from hpcmix.products.rates import Rates
-from hpcmix.products.scan import EXPONENT, NORM, ceilings
 from hpcmix.products.shape import Shape
 
 LAST_ROUNDING = 2.0**-52
 """Bounds the relative error of turning an exact product into a double."""
-
-_EXPONENT_MASK = 0x7FF << 52
 
 
 class Split(NamedTuple):
@@ -51,15 +46,17 @@ class Format(ABC):
         return 0
 
     @property
+    def conversion_cost(self) -> float:
+        """The time to split or combine, over that of a copy that moves as many bytes."""
+        return 1.15
+
+    @property
     def one_role(self) -> bool:
         """Whether a symmetric product needs no split of its right side."""
         return True
 
     @abstractmethod
-    def scales(self, scan: Array, k: int) -> Array: ...
-
-    @abstractmethod
-    def split(self, stages: Stages, rows: Array, scales: Array, role: Role) -> Split: ...
+    def split(self, stages: Stages, rows: Array, scan: Array, role: Role) -> Split: ...
 
     @abstractmethod
     def operand_bytes(self, rows: int, k: int, role: Role) -> int: ...
@@ -98,13 +95,6 @@ class Scheme(Format):
         self, stages: Stages, a: Split, b: Split, shape: Shape, wager: float = 0
     ) -> Callable[[Array], None]:
         """Queue up to `wager` operations of the product. The function returned finishes it."""
-
-    def scales_for(self, sizes: Array, k: int) -> Array:
-        """The largest powers of two that keep these norms or ceilings within the limit."""
-        return ((self.limit(k) / sizes).view(np.int64) & _EXPONENT_MASK).view(np.float64)
-
-    def scales(self, scan: Array, k: int) -> Array:
-        return self.scales_for(scan[NORM] if self.by_norm else ceilings(scan[EXPONENT]), k)
 
 
 Ladder: TypeAlias = tuple[Scheme, ...]

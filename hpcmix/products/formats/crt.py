@@ -10,10 +10,11 @@ from hpcmix.products.backend import Role, Stages
 from hpcmix.products.formats.base import LAST_ROUNDING, ErrorTerms, Ladder, Scheme, Split
 from hpcmix.products.moduli import MODULI, Basis, basis
 from hpcmix.products.rates import Rates
-from hpcmix.products.scan import MODULUS_OVER_SIZE
+from hpcmix.products.scan import MODULUS_OVER_SIZE, NORM
 from hpcmix.products.shape import BLOCK, DEPTH, MODULAR_DEPTH, Shape, padded, piece
 
-_TILE_OVERHEAD = 384  # starting and storing a tile takes as long as this much more depth
+_TILE_OVERHEAD = 256  # starting and storing a tile takes as long as this much more depth
+_CONVERSION_COSTS = {1: (1.15, 1.15, 1.8), 2: (1.5, 1.8)}  # by parts and levels
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,10 @@ class Crt(Scheme):
         """More would outgrow the kernels' registers, and the sums that FP64 keeps exact."""
         return 2 if self.parts == 1 and not self.basis.wide else 1
 
+    @property
+    def conversion_cost(self) -> float:
+        return _CONVERSION_COSTS[self.parts][self.levels]
+
     def limit(self, k: int) -> float:
         # Rounding may add half the root of the number of parts to a row's norm.
         limit = self.basis.radius - math.sqrt(self.parts * k) / 2
@@ -42,8 +47,9 @@ class Crt(Scheme):
     def error_terms(self, k: int) -> ErrorTerms:
         return ErrorTerms(math.sqrt(self.parts) / 2, 1.0, LAST_ROUNDING)
 
-    def split(self, stages: Stages, rows: Array, scales: Array, role: Role) -> Split:
-        return Split(stages.residues(rows, scales, self.basis, self.levels, role), scales)
+    def split(self, stages: Stages, rows: Array, scan: Array, role: Role) -> Split:
+        limit = self.limit(rows.shape[1])
+        return Split(*stages.residues(rows, scan[NORM], limit, self.basis, self.levels, role))
 
     def begin(
         self, stages: Stages, a: Split, b: Split, shape: Shape, wager: float = 0

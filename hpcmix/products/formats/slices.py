@@ -12,10 +12,10 @@ from typing import ClassVar
 import numpy as np
 
 from hpcmix.core.arrays import Array, ceil_div
-from hpcmix.products import scan
 from hpcmix.products.backend import Form, Role, Stages
 from hpcmix.products.formats.base import LAST_ROUNDING, ErrorTerms, Format, Ladder, Scheme, Split
 from hpcmix.products.rates import Rates
+from hpcmix.products.scan import CEILING, KIND, TOTAL, scales_under
 from hpcmix.products.shape import CHUNK, DEPTH, Shape, padded
 
 MOST_SLICES = 12
@@ -77,7 +77,8 @@ class _SummedScheme(_Summed, Scheme):
     def _count(self, stages: Stages) -> Array:
         return on_device(stages, self.count) if self.chosen is None else self.chosen
 
-    def split(self, stages: Stages, rows: Array, scales: Array, role: Role) -> Split:
+    def split(self, stages: Stages, rows: Array, scan: Array, role: Role) -> Split:
+        scales = scales_under(self.limit(rows.shape[1]), scan[CEILING])
         if self.parts == 2:
             rows = _as_real(stages, rows, role)
             scales = scales.repeat(len(rows) // len(scales))
@@ -149,14 +150,12 @@ class Magnitudes(_Summed):
     def _doubling(self) -> int:
         return 1
 
-    def scales(self, fields: Array, k: int) -> Array:
+    def scales(self, scan: Array) -> Array:
         """Zero for a row that is all zeros or unusable."""
-        exponent = fields[scan.EXPONENT]
-        ordinary = (exponent >= scan.LOWEST) & (exponent <= scan.HIGHEST)
-        total = np.where(ordinary, fields[scan.TOTAL], np.inf) * scan.ceilings(exponent)
-        return self.GAIN * 2.0 ** scan.scan_bits(k) / total
+        return (scan[KIND] > 0) * (self.GAIN / scan[TOTAL])
 
-    def split(self, stages: Stages, rows: Array, scales: Array, role: Role) -> Split:
+    def split(self, stages: Stages, rows: Array, scan: Array, role: Role) -> Split:
+        scales = self.scales(scan)
         return Split(stages.slices(rows, scales, self.form, 1, on_device(stages, 1)), scales)
 
 

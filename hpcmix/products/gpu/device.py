@@ -90,13 +90,18 @@ class GpuBackend(KernelStages, Memory):
             self.mirror(out, symmetry)
 
     def matmul(self, a: Array, b: Array, out: Array | None = None) -> Array:
-        if blas.EMULATING:
-            with blas.math_mode(blas.PEDANTIC):
-                return self.xp.matmul(a, b, out=out)
-        if out is None:
-            return a @ b
-        # CuPy's matmul function spends longer in Python than a small product takes.
-        return a.dot(b, out) if a.ndim == b.ndim == 2 else self.xp.matmul(a, b, out=out)
+        if not blas.EMULATING:
+            if out is None:
+                return a @ b
+            # CuPy's matmul function spends longer in Python than a small product takes.
+            plain = a.ndim == b.ndim == 2 and out.flags.c_contiguous
+            return a.dot(b, out) if plain else self.xp.matmul(a, b, out=out)
+        if max(a.ndim, b.ndim) == 2:  # only in a batch does CuPy leave the math mode its say
+            a, b = (a[None], b) if a.ndim == 2 else (a, b[None])
+            batch = self.matmul(a, b, None if out is None else out[None])
+            return batch[0] if out is None else out
+        with blas.math_mode(blas.PEDANTIC):
+            return self.xp.matmul(a, b, out=out)
 
     def update(self, out: Array, product: Array, alpha: complex, beta: complex) -> None:
         self._update(product, out.dtype.type(alpha), out.dtype.type(beta), out)
@@ -134,7 +139,7 @@ class GpuBackend(KernelStages, Memory):
             return rates
         crt, halves, one, scan = Crt(14, 1), Halves(1, 1), on_device(self, 1), self.scan(b)
         (x, y), (u, v) = (
-            [form.split(self, b[:rows], form.scales(scan, k), "left").planes for rows in (m, n)]
+            [form.split(self, b[:rows], scan[:, :rows], "left").planes for rows in (m, n)]
             for form in (crt, halves)
         )
         everything = x, y, crt.basis, _PROBE, slice(0, crt.count), None

@@ -25,6 +25,7 @@ typedef unsigned long long u64;
 
 constexpr u32 BLOCK = $block, DEPTH = $depth, STAGES = $stages, CONSUMERS = $consumers;
 constexpr u32 STEP_BYTES = BLOCK * DEPTH, HALF = STEP_BYTES / 2, STAGE_BYTES = 3 * HALF;
+constexpr u32 PACED_STEPS = 24, PATIENCE = 40000;  // the least depth worth pacing; clock cycles
 
 // A place in the ring. Its two barriers say that it has been filled, and that it has been drained.
 struct Stage {
@@ -52,6 +53,12 @@ __device__ void release(Stage stage, u32 lane) {
 
 __device__ void meet_partner() {
     asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+}
+
+// Multiprocessors that drift apart no longer find each other's loads in the L2 cache. The wait is
+// bounded, since the others need not be running.
+__device__ void keep_pace(const volatile u32* loaded, u32 tiles) {
+    for (u32 since = clock(); *loaded < tiles && (u32)clock() - since < PATIENCE;);
 }
 
 __device__ void load(Stage stage, const u8* left, const u8* right, u32 half) {
@@ -123,12 +130,12 @@ __device__ __forceinline__ void store(u32 (&sums)[$sums], Modulus reduce, u8* ou
     }
 }
 
-// The arguments are those of portable.multiply_planes, and the number of planes.
+// The arguments are those of portable.multiply_planes, the number of planes, and a count of zero.
 extern "C" __global__ void __cluster_dims__(2) __launch_bounds__(32 * (CONSUMERS + 1), 1)
 multiply_planes(
     const u8* left, const u8* right, u8* out, const u32* reductions, const int* tiles,
     u32 tile_count, u32 left_blocks, u32 right_blocks, u32 steps, u32 start, u32 stop, u32 swap,
-    u32 planes
+    u32 planes, u32* loaded
 ) {
     extern __shared__ u8 memory[];
     Stage stage = {((u32)__cvta_generic_to_shared(memory) + $alignment - 1) & -$alignment, 0};
@@ -150,7 +157,10 @@ multiply_planes(
             u64 b = (u64)((plane ^ swap) * right_blocks + tile[1] / BLOCK) * steps;
             // Every other tile runs backwards, to begin with what the last left in the cache.
             const bool backwards = work / gridDim.x % 2;
+            const bool paced = stop - start >= PACED_STEPS;
+            if (paced) keep_pace(loaded, work - blockIdx.x);
             for (u32 at = start; at < stop; at++, stage.turn++) {
+                if (paced && at + STAGES == stop) atomicAdd(loaded, 1);
                 u32 step = backwards ? start + stop - 1 - at : at;
                 load(stage, left + (a + step) * STEP_BYTES, right + (b + step) * STEP_BYTES,
                      blockIdx.x % 2 * HALF);

@@ -18,11 +18,34 @@ from hpcmix.products.gpu.access import (
 LOWEST = tl.constexpr(scan.LOWEST)
 HIGHEST = tl.constexpr(scan.HIGHEST)
 LEVEL_SHIFT = tl.constexpr(scan.LEVEL_SHIFT)
-KNEE_LEVEL = tl.constexpr(scan.KNEE_LEVEL)
+LANES = tl.constexpr(scan.LANES)
+SAMPLES = tl.constexpr(scan.SAMPLES)
+LEAST_WORD = tl.constexpr(scan.LEAST_WORD)
+SLACK = tl.constexpr(scan.SLACK)
+KNEE_LEVELS = tl.constexpr(scan.KNEE_LEVELS)
 LEAST_LEVEL = tl.constexpr(scan.LEAST_LEVEL)
 GREATEST_LEVEL = tl.constexpr(scan.GREATEST_LEVEL)
 NO_EXPONENT = tl.constexpr(scan.NO_EXPONENT)
 INFINITY = tl.constexpr(float("inf"))
+
+
+@triton.jit
+def _knee(x, top, m, k, stride, PARTS: tl.constexpr, ALONG_ROWS: tl.constexpr, ROWS: tl.constexpr):
+    levels, counted = tl.zeros((ROWS, LANES), tl.int32), tl.zeros((ROWS, LANES), tl.int32)
+    for sample in tl.range(SAMPLES, loop_unroll_factor=8 // PARTS):
+        first = tl.cdiv(k, LANES) * sample // SAMPLES * LANES
+        parts = load_parts(x, top, first, m, k, stride, PARTS, ALONG_ROWS, ROWS, LANES)
+        level = (size_bits(parts) >> LEVEL_SHIFT).to(tl.int32)
+        levels += level
+        counted += tl.minimum(level, 1)
+    level = tl.sum(levels, 1) // tl.maximum(tl.sum(counted, 1), 1) + KNEE_LEVELS
+    level = tl.minimum(tl.maximum(level, LEAST_LEVEL), GREATEST_LEVEL)
+    return from_bits(level.to(tl.int64) << LEVEL_SHIFT)
+
+
+@triton.jit
+def _from_word(word):
+    return from_bits(word.to(tl.int64) << 32)
 
 
 @triton.jit
@@ -36,59 +59,50 @@ def scan_rows(
     PARTS: tl.constexpr,
     ALONG_ROWS: tl.constexpr,
     ROWS: tl.constexpr,
-    COLUMNS: tl.constexpr,
     UNROLL: tl.constexpr,
 ):
-    """Write float64[FIELDS, m], as `hpcmix.products.scan` defines it, in two passes."""
+    """Write float64[FIELDS, m], as `hpcmix.products.scan` defines it."""
     top = tl.program_id(0).to(tl.int64) * ROWS
-    row = top + tl.arange(0, ROWS)
-    rounds = tl.cdiv(k, UNROLL * COLUMNS)
+    knee = _knee(x, top, m, k, stride, PARTS, ALONG_ROWS, ROWS)
+    knee_word = (to_bits(knee) >> 32).to(tl.int32)[:, None]
 
-    highest = tl.zeros((ROWS, COLUMNS), tl.int32)
-    counted = tl.zeros((ROWS, COLUMNS), tl.int32)
-    levels = tl.zeros((ROWS, COLUMNS), tl.int64)
-    grain = tl.full((ROWS, COLUMNS), INFINITY, tl.float64)
-    for turn in range(rounds):
+    highest = tl.zeros((ROWS, LANES), tl.int32)
+    grain = tl.full((ROWS, LANES), INFINITY, tl.float64)
+    squares = tl.zeros((ROWS, LANES), tl.float64)
+    total, clipped = squares, squares
+    for turn in range(tl.cdiv(k, UNROLL * LANES)):
         for run in tl.static_range(UNROLL):
-            first = (turn * UNROLL + run) * COLUMNS
-            parts = load_parts(x, top, first, m, k, stride, PARTS, ALONG_ROWS, ROWS, COLUMNS)
-            level = (size_bits(parts) >> LEVEL_SHIFT).to(tl.int32)
-            highest = tl.maximum(highest, level)
-            counted += tl.minimum(level, 1)
-            levels += level
+            first = (turn * UNROLL + run) * LANES
+            parts = load_parts(x, top, first, m, k, stride, PARTS, ALONG_ROWS, ROWS, LANES)
+            word = (size_bits(parts) >> 32).to(tl.int32)
+            highest = tl.maximum(highest, word)
+            word = tl.maximum(word, LEAST_WORD)
+            squares += _from_word(word) * _from_word(word)
+            total += _from_word(word)
+            clipped += _from_word(tl.minimum(word, knee_word))
             for part in tl.static_range(PARTS):
                 bits = to_bits(parts[part]) & MAGNITUDE
                 lowest_bit = from_bits(bits) - from_bits(bits & (bits - 1))
                 grain = tl.where((bits != 0) & (lowest_bit < grain), lowest_bit, grain)
-    exponent = tl.max(highest, 1) >> (52 - LEVEL_SHIFT)
-    mean_level = tl.sum(levels, 1) // tl.maximum(tl.sum(counted, 1), 1)
-    mean_level = tl.minimum(tl.maximum(mean_level, LEAST_LEVEL), GREATEST_LEVEL)
-    weight = from_bits((-mean_level + KNEE_LEVEL) << LEVEL_SHIFT)
-    tl.store(out + row, exponent.to(tl.float64), row < m)
-    tl.store(out + m + row, tl.min(grain, 1), row < m)
-    tl.store(out + 4 * m + row, weight, row < m)
 
-    clamped = tl.minimum(tl.maximum(exponent, LOWEST), HIGHEST).to(tl.int64)
-    scale = from_bits((1023 + kept_bits + 1022 - clamped) << 52)
-    full = from_bits((1023 + kept_bits.to(tl.int64)) << 52)
-    squares = tl.zeros((ROWS, COLUMNS), tl.float64)
-    total = tl.zeros((ROWS, COLUMNS), tl.float64)
-    clipped = tl.zeros((ROWS, COLUMNS), tl.float64)
-    for turn in range(rounds):
-        for run in tl.static_range(UNROLL):
-            # Backwards, to begin with what the first pass left in the cache.
-            first = ((rounds - 1 - turn) * UNROLL + run) * COLUMNS
-            parts = load_parts(x, top, first, m, k, stride, PARTS, ALONG_ROWS, ROWS, COLUMNS)
-            size = from_bits(size_bits(parts))
-            whole = tl.ceil(size * scale[:, None])
-            squares += whole * whole
-            total += whole
-            over_knee = size * (weight * full)[:, None]
-            clipped += tl.floor(tl.where(over_knee < full, over_knee, full))
-    norm = tl.where(exponent == clamped, tl.sqrt(tl.sum(squares, 1)) / scale, 1.0)
-    tl.store(out + 2 * m + row, norm, row < m)
-    tl.store(out + 3 * m + row, tl.sum(total, 1), row < m)
-    tl.store(out + 5 * m + row, tl.sum(clipped, 1), row < m)
+    exponent, least = tl.max(highest, 1) >> 20, tl.min(grain, 1)
+    ceiling, whole = _from_word(exponent + 1 << 20), from_bits(kept_bits.to(tl.int64) + 1023 << 52)
+    per_ceiling = 1 / ceiling[:, None]
+    norm = tl.sqrt(tl.sum(tl.ceil(squares * per_ceiling * per_ceiling * whole), 1) / whole)
+    fields = (
+        ceiling,
+        least,
+        norm * ceiling * SLACK,
+        tl.sum(tl.ceil(total * per_ceiling * whole), 1) / whole * ceiling * SLACK,
+        knee,
+        tl.sum(tl.floor(clipped / knee[:, None] * whole), 1) / whole / k.to(tl.float64),
+    )
+    row, ordinary = top + tl.arange(0, ROWS), (exponent >= LOWEST) & (exponent <= HIGHEST)
+    other = tl.where((exponent == 0) & (least == INFINITY), 0.0, -1.0)
+    tl.store(out + row, tl.where(ordinary, 1.0, other), row < m)
+    for at in tl.static_range(len(fields)):
+        field = tl.where(ordinary, fields[at], INFINITY if at == 1 else 1.0)
+        tl.store(out + (at + 1) * m + row, field, row < m)
 
 
 @triton.jit

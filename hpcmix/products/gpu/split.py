@@ -17,6 +17,7 @@ from hpcmix.products.gpu.access import (
 )
 
 WORD_BITS = tl.constexpr(tables.WORD_BITS)
+EXPONENT_MASK = tl.constexpr(scan.EXPONENT_MASK)
 LEAST_MAGNITUDE = tl.constexpr(scan.LEAST_MAGNITUDE)
 
 # Adding this rounds a double to an integer, which then stands in its low word with 2^31 added.
@@ -62,6 +63,14 @@ def dot_bytes(unsigned, signed, total):
 
 
 @triton.jit
+def _constants(row, COUNT: tl.constexpr):
+    values = ()
+    for at in tl.static_range(COUNT):
+        values += (tl.load(row + at),)
+    return values
+
+
+@triton.jit
 def _store_residues(
     out,
     offset,
@@ -75,17 +84,16 @@ def _store_residues(
     EACH: tl.constexpr,
 ):
     """For each plane, COUNT of the SUMS of pieces that have EACH of the words."""
-    for _plane in range(planes):
-        negated, reciprocal = tl.load(folding), tl.load(folding + 1).to(tl.float32, bitcast=True)
-        start, lift, shift = tl.load(folding + 2), tl.load(folding + 3), tl.load(folding + 4)
-        weights = ()
-        for word in tl.static_range(EACH):
-            weights += (tl.load(folding + 5 + word),)
+    ahead = _constants(folding, 5 + EACH)
+    for plane in range(planes):
+        negated, reciprocal = ahead[0], ahead[1].to(tl.float32, bitcast=True)
+        start, lift, shift, constants = ahead[2], ahead[3], ahead[4], ahead
+        ahead = _constants(folding + tl.minimum(plane + 1, planes - 1) * (5 + EACH), 5 + EACH)
         folds = ()
         for piece in tl.static_range(len(words) // EACH):
             fold = start
             for word in tl.static_range(EACH):
-                fold = dot_bytes(words[piece * EACH + word], weights[word], fold)
+                fold = dot_bytes(words[piece * EACH + word], constants[5 + word], fold)
             folds += (fold,)
         for product in tl.static_range(FIRST, FIRST + COUNT):
             total = signed_sum(lift, folds, 0, SUMS[product][0], SUMS[product][1])
@@ -95,15 +103,16 @@ def _store_residues(
             residue = total + quotient.to(tl.int32, bitcast=True) * negated
             tl.store(out + product * plane_size + offset, residue.to(tl.int8))
         out += len(SUMS) * plane_size
-        folding += 5 + EACH
 
 
 @triton.jit
 def split_residues(
     x,
+    norms,
     scales,
     out,
     folding,
+    limit_bits,
     m,
     k,
     stride,
@@ -123,6 +132,7 @@ def split_residues(
 ):
     """The residues of Strassen's SUMS of CUTS² pieces, each of `height` rows, for each plane.
 
+    It writes the `scales` too, to save the host a launch.
     SHARES programs divide a tile's sums among them. Each compiles to load only what it needs.
     """
     COUNT: tl.constexpr = len(SUMS) // SHARES
@@ -134,14 +144,17 @@ def split_residues(
             for down in tl.static_range(CUTS):
                 at, end = top + down * height, tl.minimum(m, (down + 1) * height)
                 row = at + tl.arange(0, ROWS)
-                scale = tl.load(scales + row, row < end, 0.0)[:, None]
+                norm = tl.load(norms + row, row < end, 1.0)
+                scale = from_bits(limit_bits - to_bits(norm) & EXPONENT_MASK)
+                if share == 0:
+                    tl.store(scales + row, scale, (row < end) & (first == 0))
                 for across in tl.static_range(CUTS):
                     left = first + across * steps * DEPTH
                     parts = load_parts(
                         x, at, left, end, k, stride, PARTS, ALONG_ROWS, ROWS, COLUMNS
                     )
                     for part in tl.static_range(PARTS):
-                        words += _words(parts[part] * scale, WORDS)
+                        words += _words(parts[part] * scale[:, None], WORDS)
             _store_residues(
                 out,
                 offset,

@@ -69,26 +69,20 @@ class KernelStages:
         self._launch(measure.scan_rows, ceil_div(m, tile["ROWS"]), *arguments, **reading, **tile)
         return out
 
-    def residues(self, rows: Array, scales: Array, basis: Basis, levels: int, role: Role) -> Array:
+    def residues(
+        self, rows: Array, norms: Array, limit: float, basis: Basis, levels: int, role: Role
+    ) -> tuple[Array, Array]:
         (m, k, stride), reading = _reading(rows)
         height, planes = piece(m, levels), len(basis.moduli) * reading["PARTS"]
         blocks, steps = ceil_div(height, BLOCK), ceil_div(k, DEPTH << levels)
         out = self.xp.empty((planes * 7**levels, blocks, steps, BLOCK, DEPTH), np.int8)
-        words = tables.words(basis)
+        scales, words = self.xp.empty(m), tables.words(basis)
+        folding = self.table(tables.folding, basis, self._hopper)
         tile = tiles.residues(reading["PARTS"], reading["ALONG_ROWS"], words, levels)
         self._launch(
             split.split_residues,
             _count_tiles(blocks * BLOCK, steps * DEPTH, tile),
-            *(
-                rows,
-                scales,
-                out,
-                self.table(tables.folding, basis, self._hopper),
-                m,
-                k,
-                stride,
-                height,
-            ),
+            *(rows, norms, scales, out, folding, scan.limit_bits(limit), m, k, stride, height),
             *_narrow(blocks, steps, planes),
             SUMS=strassen.sums(role, levels),
             CUTS=1 << levels,
@@ -96,7 +90,7 @@ class KernelStages:
             **reading,
             **tile,
         )
-        return out
+        return out, scales
 
     def _multiply_steps(self, arrays: tuple[Array, ...], steps: slice, symmetry: Symmetry) -> None:
         (planes, left_blocks, all_steps), right_blocks = arrays[0].shape[:3], arrays[1].shape[1]
@@ -106,7 +100,8 @@ class KernelStages:
         work = planes * len(order)
         if self._hopper:
             programs = min(work, self._launch.processors // 2 * 2)
-            self._launch(hopper.multiply_planes, programs, *arguments, np.int32(planes))
+            extras = np.int32(planes), self.xp.zeros(1, np.uint32)
+            self._launch(hopper.multiply_planes, programs, *arguments, *extras)
         else:
             self._launch(portable.multiply_planes, work, *arguments, **tiles.product(False, 1))
 

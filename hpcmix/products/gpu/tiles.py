@@ -23,9 +23,8 @@ SQUARE = 32
 
 
 def scan(parts: int, along_rows: bool) -> Tile:
-    if along_rows:
-        return _tile(1, 512, 16, UNROLL=8 // parts)
-    return _tile(16, 64, 16, UNROLL=8 // parts)
+    rows, warps = (1, 2) if along_rows else (16, 16)
+    return {"ROWS": rows, "UNROLL": 8 // parts, "num_warps": warps}
 
 
 def residues(parts: int, along_rows: bool, words: int, levels: int) -> Tile:

@@ -86,8 +86,9 @@ if __name__ == "__main__":
     from hpcmix.products.gpu.stages import KernelStages
 
     layout.MOST_STEPS = 2  # so that a short product is cut along k too
-    for name in ("scan", "residues", "combine"):  # in large tiles, since each program is slow
+    large = {"ROWS": 256, "COLUMNS": 128}  # since each program is slow
+    for name, size in {"scan": {"ROWS": 256}, "residues": large, "combine": large}.items():
         tuned = getattr(tiles, name)
-        setattr(tiles, name, lambda *key, tuned=tuned: tuned(*key) | {"ROWS": 256, "COLUMNS": 128})
+        setattr(tiles, name, lambda *key, tuned=tuned, size=size: tuned(*key) | size)
     with np.errstate(all="ignore"):
         CHECKS[sys.argv[1]](KernelStages(np, Interpreter()))

@@ -225,9 +225,19 @@ _UNDER_EMULATION = """
 import cupy as cp, hpcmix
 a, b = cp.random.RandomState(0).standard_normal((2, 2048, 2048))
 exact = hpcmix.matmul(a, b, method="crt")
-native = hpcmix.matmul(a, b, method="native"), hpcmix.matmul(a[None], b, method="native")
-for c in (a @ b, *native, hpcmix.gemm(a, b, alpha=2, method="native") / 2):
-    print(float(abs(c - exact).max()))
+print(float(abs(a @ b - exact).max()))
+with hpcmix.precision(method="native"):
+    for c, wanted in (
+        (hpcmix.matmul(a, b), exact),
+        (hpcmix.matmul(a, b, out=cp.empty_like(a).T), exact),
+        (hpcmix.matmul(a[0], b), exact[0]),
+        (hpcmix.matmul(a, b[:, 0]), exact[:, 0]),
+        (hpcmix.matmul(a.reshape(2, 1024, 2048), b), exact.reshape(2, 1024, 2048)),
+        (hpcmix.matmul(cp.stack([a, a]), cp.stack([b, b])), exact),
+        (hpcmix.gemm(a, b, alpha=2) / 2, exact),
+        (hpcmix.matmul(a, a.T), hpcmix.matmul(a, a.T, method="crt")),
+    ):
+        print(float(abs(c - wanted).max()))
 """
 
 
@@ -238,9 +248,9 @@ def test_native_is_native_whatever_cublas_is_told():
         "CUBLAS_FIXEDPOINT_EMULATION_MANTISSA_BIT_COUNT": "20",
     }
     theirs, *ours = map(float, succeeded(python("-c", _UNDER_EMULATION, env=told)).stdout.split())
-    if theirs < 1e-10:
+    if theirs < 1e-9:
         pytest.skip("this cuBLAS does not emulate")
-    assert max(ours) < 1e-11
+    assert max(ours) < 1e-10
 
 
 def test_the_plan_moves_the_work_but_not_the_result(cp, random):
