@@ -90,7 +90,9 @@ class Stages(Hashable, Protocol):
         A pair counts as 0 if every block is all zeros in one of them.
         """
 
-    def multiply_fp64(self, left: Array, right: Array, out: Array, unless: Array) -> None:
+    def multiply_fp64(
+        self, left: Array, right: Array, out: Array, symmetry: Symmetry, unless: Array
+    ) -> None:
         """The product in FP64, if the int32 `unless` is zero when the device comes to it."""
 
     def differences(self, left: Array, right: Array) -> Array:
@@ -120,6 +122,9 @@ class Backend(Stages, Protocol):
         beta: complex = 0,
     ) -> None:
         """BLAS in the operands' own type. A symmetry, which rules out scaling, comes out exact."""
+
+    def native_if_adjoint(self, left: Array, right: Array, out: Array) -> None:
+        """A complex product that is exactly Hermitian if `left` is the conjugate of `right`."""
 
     def matmul(self, a: Array, b: Array, out: Array | None = None) -> Array:
         """The array library's product of anything, in native arithmetic."""

@@ -30,6 +30,14 @@ class Pair(NamedTuple):
     capped: bool
     """Whether the user set the workspace, so that it is never exceeded."""
 
+    @property
+    def distinct(self) -> tuple[Operand, ...]:
+        return (self.left,) if self.setting.shape.symmetry else (self.left, self.right)
+
+    def fetch_scans(self) -> None:
+        for side in self.distinct:
+            _ = side.host_scan
+
 
 def _split_diagonal(pair: Pair, form: Format, a: Split, part: slice) -> Split:
     shared = pair.setting.shape.symmetry and form.one_role
@@ -115,6 +123,7 @@ def head_start(pair: Pair, guess: Scheme) -> Callable[[Array], Scheme] | None:
     check_kernels(pair.left, pair.right, guess, shape, blocked=False)
     with suppress(MemoryError):
         a = pair.left.split(plan.form, slice(0, shape.m), "left")
+        pair.fetch_scans()  # now that the GPU has enough to do meanwhile
         b = _split_diagonal(pair, plan.form, a, slice(0, shape.n))
         rest = plan.form.begin(pair.left.backend, a, b, shape, _WAGER)
 

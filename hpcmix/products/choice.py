@@ -19,6 +19,7 @@ from hpcmix.products.single import single_bound, single_bytes
 # Below this, emulation's launches alone outlast a native product on any GPU.
 _LEAST_WORK = 512**3
 _MARGIN = 0.96  # of the native time, since the model is not exact and certifying may fail
+_HOST_LATENCIES = 4  # the host's whole work on an emulated product, hidden or not
 _RIVALS = 1.3  # a method expected to take this much longer than the best is not tried
 
 _LADDERS: dict[str, Callable[[int], Ladder]] = {
@@ -76,6 +77,8 @@ def _weighed(backend: Backend, view: Outlook, bound: Bound, single: bool) -> Out
     """Weigh every method by the device's rates."""
     setting, shape, rates = view.setting, view.setting.shape, backend.rates
     baseline = _MARGIN * native_seconds(shape, rates)
+    if baseline < _HOST_LATENCIES * rates.latency:
+        return view._replace(reason="native is faster for this shape")
     if single := single and native_seconds(shape, rates, single=True) < baseline:
         baseline = native_seconds(shape, rates, single=True)
     hopes = []

@@ -15,8 +15,9 @@ from hpcmix.products.choice import Outlook, Request, outlook
 from hpcmix.products.formats.base import ErrorTerms, Ladder
 from hpcmix.products.formats.slices import Slices, on_device
 from hpcmix.products.operand import Operand
-from hpcmix.products.product import evident_shape, hermitian_if_adjoint
+from hpcmix.products.product import evident_shape, may_be_hermitian, natively
 from hpcmix.products.scan import RowStats
+from hpcmix.products.shape import Symmetry
 from hpcmix.products.span import COARSE, span
 
 
@@ -69,13 +70,11 @@ def deferred(left: Operand, right: Operand, out: Array, request: Request) -> Cal
         chosen = found[:1].astype(np.int32)
         scheme = emulate(pair, ladder[-1], out, **{"chosen": chosen} if len(ladder) > 1 else {})
     if ladder or backend.capturing():
-        backend.multiply_fp64(left.rows, right.rows, out, chosen)
-        if symmetric:
-            backend.mirror(out, shape.symmetry)
+        backend.multiply_fp64(left.rows, right.rows, out, shape.symmetry, chosen)
+        if not symmetric and may_be_hermitian(left.rows, right.rows.T):
+            backend.mirror(out, Symmetry.HERMITIAN, backend.differences(left.rows, right.rows))
     else:
-        backend.native(left.rows, right.rows, out, shape.symmetry)
-    if not symmetric:
-        hermitian_if_adjoint(left, right, out)
+        natively(backend, left.rows, right.rows, out, shape.symmetry)
     if decision is None:
         return lambda: Outcome.floating(bound, view.reason, symmetric)
     method, planes, levels = scheme.method, scheme.planes, scheme.levels

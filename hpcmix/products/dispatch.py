@@ -1,17 +1,19 @@
 """A checked call on one device: types, layouts, overlap and scaling, down to single products."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 from hpcmix.core.arrays import Array, packed, pitch, same_view
-from hpcmix.core.record import Outcome
+from hpcmix.core.record import Outcome, open_logs
 from hpcmix.products.backend import Backend
 from hpcmix.products.batches import Side, steps
 from hpcmix.products.choice import Request
 from hpcmix.products.deferred import deferred
 from hpcmix.products.operand import Operand
-from hpcmix.products.product import may_be_hermitian, product
+from hpcmix.products.product import may_be_hermitian, natively, product
 from hpcmix.products.route import Route, is_fp64
+from hpcmix.products.shape import Symmetry
 
 Outcomes: TypeAlias = list[tuple[int, Outcome | Callable[[], Outcome]]]
 """For each product, its entries and its outcome, or else a function that waits for it."""
@@ -42,23 +44,29 @@ def _side(backend: Backend, kept: Operand | None, dtype: object, sync: bool) -> 
     return side
 
 
-def _multiply(way: Route, task: Task, out: Array, request: Request) -> Outcomes:
+def multiply(way: Route, task: Task, out: Array, request: Request) -> Outcomes:
     """a @ b, into an `out` that `_is_direct`."""
-    backend, (a, b, kept, *_) = way.backend, task
-    mirrored = way.may_mirror and has_symmetry(a, b)
-    matrices = a.ndim == b.ndim == 2
-    uncapturable = is_fp64(way.dtype) and a.size and b.size and not request.sync
-    own = mirrored or any(kept) or (uncapturable and backend.capturing())
-    if way.native and not (own and is_fp64(way.dtype) and a.size and b.size):
-        backend.matmul(a, b, out)
-        return [(out.size, way.native)]
+    backend, (a, b, kept, _, _) = way.backend, task
+    matrices, turned = a.ndim == b.ndim == 2, way.may_mirror and same_view(a, b.T)
+    if way.native:
+        own = any(kept) or (not request.sync and backend.capturing())
+        mirrored = turned or (way.may_mirror and may_be_hermitian(a, b))
+        if not ((own or mirrored) and is_fp64(way.dtype) and a.size and b.size):
+            backend.matmul(a, b, out)
+            return [(out.size, way.native)]
+        as_they_lie = a.dtype == b.dtype == way.dtype and a.flags.forc and b.flags.forc
+        if not own and as_they_lie and out.flags.c_contiguous:
+            natively(backend, a, b.T, out, Symmetry.SYMMETRIC if turned else Symmetry.NONE)
+            return [
+                (out.size, replace(way.native, symmetric=turned) if open_logs() else way.native)
+            ]
 
     left, right = (_side(backend, side, way.dtype, request.sync) for side in kept)
     run = product if request.sync else deferred
     if not matrices:
         return [(step[2].size, run(*step, request)) for step in steps(a, b, out, left, right)]
     rows = left(a)
-    if same_view(a, b.T):
+    if turned:
         columns = Operand(backend, rows.rows)
     else:
         columns = Operand(backend, rows.rows.T) if b is a and not kept[1] else right(b.T)
@@ -94,7 +102,7 @@ def compute(way: Route, task: Task, out: Array, request: Request) -> Outcomes:
             return [(out.size, way.native)]
 
     result = out if direct and not beta else backend.xp.empty(way.shape, way.dtype)
-    outcomes = _multiply(way, task, result, request)
+    outcomes = multiply(way, task, result, request)
     if beta:
         backend.update(out, result, alpha, beta)
     elif alpha != 1:

@@ -25,7 +25,7 @@ _TAIL = 5
 @np.errstate(all="ignore")
 def sampled_difficulty(pair: Pair) -> float:
     """A cheap guess at the scaled norm that this tier would find needed, at an rtol of 1."""
-    sides = pair.left, pair.left if pair.setting.shape.symmetry else pair.right
+    sides = pair.left, pair.distinct[-1]
     (a, rows), (b, columns) = ((s, slice(None, None, ceil_div(len(s), _SAMPLED))) for s in sides)
     sums = to_host(a.backend.matmul(abs(a.rows[rows]), abs(b.rows[columns]).T))
     needed = a.stats.norm[rows, None] * b.stats.sum_above[columns]

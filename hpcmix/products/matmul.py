@@ -15,7 +15,7 @@ from hpcmix.core.record import open_logs, stopwatch
 from hpcmix.products.arguments import as_operand, as_scalar, check_out, place, result_shape
 from hpcmix.products.batches import without_repeats
 from hpcmix.products.choice import Request
-from hpcmix.products.dispatch import Outcomes, Task, compute, has_symmetry
+from hpcmix.products.dispatch import Outcomes, Task, compute, has_symmetry, multiply
 from hpcmix.products.prepared import Prepared, unwrapped
 from hpcmix.products.recording import enter
 from hpcmix.products.route import Route, backend_of, route
@@ -27,10 +27,10 @@ def _request(plan: Plan, firm: bool) -> Request:
     return Request(plan.rtol, plan.bound, plan.method, cap, firm, plan.sync)
 
 
-def _at_once(a: Any, b: Any, out: Any, plan: Plan, firm: bool) -> Array | None:
-    """The array library's own product, if that is all there is to do. Small products need haste."""
+def _plain_route(a: Any, b: Any, out: Any, request: Request) -> Route | None:
+    """The route, if the arguments need no converting, moving or explaining."""
     kind, ordinal = type(a), None
-    if kind is not type(b) or plan.device != "auto" or not plan.sync or open_logs():
+    if kind is not type(b):
         return None
     if kind is not np.ndarray:
         if not on_gpu(a) or (ordinal := a.data.device_id) != b.data.device_id:
@@ -39,20 +39,33 @@ def _at_once(a: Any, b: Any, out: Any, plan: Plan, firm: bool) -> Array | None:
             return None
     if not (a.ndim and b.ndim and a.dtype.kind in "fc" and b.dtype.kind in "fc"):
         return None
-    if a.ndim + b.ndim > 4 and 0 in a.strides[:-2] + b.strides[:-2]:
+    if a.ndim + b.ndim > 3 and 0 in a.strides[:-2] + b.strides[:-2]:
         return None
-    way = route(ordinal, a.shape, b.shape, a.dtype, b.dtype, _request(plan, firm))
-    if not way.native or (way.may_mirror and has_symmetry(a, b)):
+    way = route(ordinal, a.shape, b.shape, a.dtype, b.dtype, request)
+    if out is None:
+        return way
+    if type(out) is not kind or out.shape != way.shape or out.dtype != way.dtype:
         return None
-    if out is not None:
-        if type(out) is not kind or out.shape != way.shape or out.dtype != way.dtype:
-            return None
-        if not (out.flags.writeable if ordinal is None else out.data.device_id == ordinal):
-            return None
-        overlaps = way.backend.xp.may_share_memory
-        if not out.flags.c_contiguous or overlaps(out, a) or overlaps(out, b):
-            return None
-    return way.backend.matmul(a, b, out)
+    if not (out.flags.writeable if ordinal is None else out.data.device_id == ordinal):
+        return None
+    overlaps = way.backend.xp.may_share_memory
+    return way if out.flags.c_contiguous and not (overlaps(out, a) or overlaps(out, b)) else None
+
+
+def _at_once(a: Any, b: Any, out: Any, plan: Plan, firm: bool) -> Array | None:
+    """The product, if the call is a plain one. The device is idle until this reaches it."""
+    if plan.device != "auto" or not plan.sync or open_logs():
+        return None
+    request = _request(plan, firm)
+    if (way := _plain_route(a, b, out, request)) is None:
+        return None
+    if way.native and not (way.may_mirror and has_symmetry(a, b)):
+        return way.backend.matmul(a, b, out)
+    if plan.workspace is not None or not way.shape:
+        return None
+    out = way.backend.xp.empty(way.shape, way.dtype) if out is None else out
+    multiply(way, Task(a, b, (None, None), 1, 0), out, request)
+    return out
 
 
 def _moved(array: Array, gpu: bool) -> Array:

@@ -3,6 +3,7 @@
 from hpcmix.core.arrays import Array, on_gpu, parts_of, same_view, to_host
 from hpcmix.core.errors import DeviceError
 from hpcmix.core.record import Outcome
+from hpcmix.products.backend import Backend
 from hpcmix.products.blocks import Pair, emulate, head_start, patch_natively
 from hpcmix.products.bounds import native_bound
 from hpcmix.products.choice import Outlook, Request, beyond_native, outlook, refusal
@@ -32,11 +33,12 @@ def may_be_hermitian(a: Array, b: Array) -> bool:
     return not (on_gpu(a) and a.flags.c_contiguous and not b.flags.f_contiguous and b.flags.forc)
 
 
-def hermitian_if_adjoint(left: Operand, right: Operand, out: Array) -> None:
-    """Mend the symmetry of a finished product, with no wait."""
-    if may_be_hermitian(left.rows, right.rows.T):
-        differences = left.backend.differences(left.rows, right.rows)
-        left.backend.mirror(out, Symmetry.HERMITIAN, differences)
+def natively(backend: Backend, left: Array, right: Array, out: Array, symmetry: Symmetry) -> None:
+    """With a symmetry that is known, or that the device may find with no wait."""
+    if not symmetry and may_be_hermitian(left, right.T):
+        backend.native_if_adjoint(left, right, out)
+    else:
+        backend.native(left, right, out, symmetry)
 
 
 def _found_symmetry(left: Operand, right: Operand) -> Symmetry:
@@ -51,13 +53,14 @@ def _found_symmetry(left: Operand, right: Operand) -> Symmetry:
 
 def _emulated(pair: Pair, view: Outlook, request: Request, out: Array) -> Outcome | None:
     shape, gpu = view.setting.shape, pair.left.backend.name == "gpu"
-    for side in (pair.left,) if shape.symmetry else (pair.left, pair.right):
-        _ = side.host_scan
+    for side in pair.distinct:
+        _ = side.scan
     if shape.symmetry:
         pair = pair._replace(right=pair.left.twin(pair.right.rows))
     kind = shape.k.bit_length(), shape.parts, request.bound, request.method, _magnitude(view.rtol)
     guess = _last_schemes.pop(kind, None) if gpu and not any(view.setting.kept) else None
     finish = guess and head_start(pair, guess)
+    pair.fetch_scans()
 
     emulation = certify(pair, view, request.bound)
     if beyond_native(shape, request) and (emulation is None or emulation.native_share):
@@ -98,8 +101,7 @@ def product(left: Operand, right: Operand, out: Array, request: Request) -> Outc
     """
     backend, shape = left.backend, evident_shape(left.rows, right.rows)
     view = outlook(backend, shape, request, (left.keeps, right.keeps))
-    looked = not (view.native or shape.symmetry)
-    if looked and (symmetry := _found_symmetry(left, right)):
+    if not (view.native or shape.symmetry) and (symmetry := _found_symmetry(left, right)):
         shape = shape._replace(symmetry=symmetry)
         view = outlook(backend, shape, request, (left.keeps, False))
         if symmetry == Symmetry.SYMMETRIC:
@@ -119,7 +121,5 @@ def product(left: Operand, right: Operand, out: Array, request: Request) -> Outc
             raise DeviceError(f"too little free memory to emulate: {error}") from error
         reason = "too little free memory to emulate"
 
-    backend.native(left.rows, right.rows, out, shape.symmetry)
-    if not (looked or symmetric):
-        hermitian_if_adjoint(left, right, out)
+    natively(backend, left.rows, right.rows, out, shape.symmetry)
     return Outcome.floating(native_bound(shape.k, shape.parts), reason, symmetric)

@@ -101,8 +101,7 @@ def fastest(
 
 
 def _by_scans(pair: Pair, view: Outlook, bound: Bound) -> Iterator[Emulation]:
-    left = pair.left.stats
-    right = left if view.setting.shape.symmetry else pair.right.stats
+    left, right = pair.left.stats, pair.distinct[-1].stats
     return emulations(Certificate.scanned(left, right, bound), _usable(pair), view)
 
 
@@ -111,8 +110,7 @@ def _by_magnitudes(pair: Pair, view: Outlook) -> Iterator[Emulation]:
 
 
 def _usable(pair: Pair) -> tuple[Mask, Mask]:
-    right = pair.left if pair.setting.shape.symmetry else pair.right
-    return pair.left.stats.usable, right.stats.usable
+    return pair.left.stats.usable, pair.distinct[-1].stats.usable
 
 
 def _most_emulated(pair: Pair, view: Outlook, bound: Bound) -> Emulation | None:
@@ -136,7 +134,7 @@ def certify(pair: Pair, view: Outlook, bound: Bound) -> Emulation | None:
         return best
     shape = view.setting.shape
     measuring = schedule(Magnitudes(1, shape.parts), view.setting)
-    to_beat = seconds - measuring.seconds - 4 * rates.latency
+    to_beat = seconds - measuring.seconds - 2 * rates.latency
     unusable = patch_seconds(shape, rates, _share_left_out(*_usable(pair)))
     if view.hoped + unusable >= to_beat or measuring.memory > view.setting.workspace:
         return best

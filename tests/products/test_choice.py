@@ -42,7 +42,7 @@ def view(rates, size, rtol=None, kept=(False, False)):
         ((8192, 8192, 8192), HOPPER, 1e-2, "fp16"),
         ((8192, 8192, 8192), HOPPER, 1e-3, "crt"),
         ((1024, 1024, 1024), WEAK_FP64, None, "crt"),
-        ((640, 640, 640), WEAK_FP64, 1e-4, "fp32"),
+        ((900, 900, 900), WEAK_FP64, 1e-4, "fp32"),
         ((2000, 2000, 2000), CPU, 1e-3, "fp32"),
         ((2000, 2000, 2000), CPU, 1e-5, "native"),
         ((2000, 2000, 100), CPU, 1e-3, "native"),

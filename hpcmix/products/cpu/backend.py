@@ -69,6 +69,10 @@ class CpuBackend(Measuring, Residues, Slicing):
         if alpha != 1:
             out *= alpha
 
+    def native_if_adjoint(self, left: Array, right: Array, out: Array) -> None:
+        np.matmul(left, right.T, out=out)
+        self.mirror(out, Symmetry.HERMITIAN, self.differences(left, right))
+
     def matmul(self, a: Array, b: Array, out: Array | None = None) -> Array:
         return np.matmul(a, b, out=out)
 
@@ -79,9 +83,11 @@ class CpuBackend(Measuring, Residues, Slicing):
             out *= beta
         out += product
 
-    def multiply_fp64(self, left: Array, right: Array, out: Array, unless: Array) -> None:
+    def multiply_fp64(
+        self, left: Array, right: Array, out: Array, symmetry: Symmetry, unless: Array
+    ) -> None:
         if not unless[0]:
-            self.native(left, right, out)
+            self.native(left, right, out, symmetry)
 
     def differences(self, left: Array, right: Array) -> Array:
         same = left[-1, 0] == right[-1, 0].conjugate() and all(

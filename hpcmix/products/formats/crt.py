@@ -14,7 +14,7 @@ from hpcmix.products.scan import MODULUS_OVER_SIZE, NORM
 from hpcmix.products.shape import BLOCK, DEPTH, MODULAR_DEPTH, Shape, padded, piece
 
 _TILE_OVERHEAD = 256  # starting and storing a tile takes as long as this much more depth
-_CONVERSION_COSTS = {1: (1.15, 1.15, 1.8), 2: (1.5, 1.8)}  # by parts and levels
+_CONVERSION_COSTS = {1: (1.15, 1.15, 1.8), 2: (1.4, 1.45)}  # by parts and levels
 
 
 @dataclass(frozen=True)

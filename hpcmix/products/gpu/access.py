@@ -90,7 +90,7 @@ def load_parts(
 
 @triton.jit
 def store_parts(out, top, first, m, n, stride, parts, TRIANGLE: tl.constexpr):
-    """Write what lies inside out[m, n], and in the "lower" or the strictly "upper" TRIANGLE."""
+    """Write what lies in the "lower", strictly "upper" or "whole" TRIANGLE of out[m, n]."""
     row, column, offset = _window(
         top, first, stride, len(parts), parts[0].shape[0], parts[0].shape[1]
     )

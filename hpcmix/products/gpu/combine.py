@@ -151,7 +151,7 @@ def combine_residues(
                 else:
                     end = tl.minimum(n, (across + 1) * width)
                     at_row, at_column = top + down * height, first + across * width
-                    store_parts(out, at_row, at_column, m, end, stride, parts, None)
+                    store_parts(out, at_row, at_column, m, end, stride, parts, "whole")
 
 
 @triton.jit

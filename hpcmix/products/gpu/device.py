@@ -22,10 +22,11 @@ from hpcmix.products.rates import Rates, remembered
 from hpcmix.products.shape import Shape, Symmetry
 
 _OLDEST = 80  # Triton's INT8 tensor-core products need Ampere or later
-_LATENCY = 150e-6  # roughly the host's work that no kernel hides
+_LATENCY = 300e-6  # roughly the host's work that no kernel hides
 _PROBE = Shape(2048, 4096, 2048)
 _SETTLING = 0.25  # seconds
 _SYRK_ROWS = 2048  # with fewer, syrk leaves much of the GPU idle
+_SHALLOW = 256  # up to this k, a pass to mirror a result costs more than our own kernel loses
 
 
 class GpuBackend(KernelStages, Memory):
@@ -39,6 +40,7 @@ class GpuBackend(KernelStages, Memory):
         self._side_stream = self.xp.cuda.Stream(non_blocking=True)
         self._tables = lru_cache(512)(self._upload)
         self._pinned: dict[int, Array] = {}
+        self._never = self._upload(np.zeros, 1, "i")
         self._update = self.xp.ElementwiseKernel(
             "T product, T alpha, T beta", "T out", "out = alpha * product + beta * out", "update"
         )
@@ -84,10 +86,25 @@ class GpuBackend(KernelStages, Memory):
         alpha: complex = 1,
         beta: complex = 0,
     ) -> None:
-        half = symmetry == Symmetry.SYMMETRIC and len(left) >= _SYRK_ROWS
-        blas.multiply(left, None if half else right, out, alpha, beta)
+        (m, k), symmetric = left.shape, symmetry == Symmetry.SYMMETRIC
+        if symmetric and k <= _SHALLOW and self.emulates:
+            self.multiply_fp64(left, right, out, symmetry, self._never)
+            return
+        half = symmetric and m >= _SYRK_ROWS
+        whole = left.flags.forc and right.flags.forc and out.flags.c_contiguous
+        if whole and not half and (alpha, beta) == (1, 0) and out.dtype.char in "dD":
+            self.matmul(left, right.T, out)  # the quickest to call
+        else:
+            blas.multiply(left, None if half else right, out, alpha, beta)
         if symmetry:
             self.mirror(out, symmetry)
+
+    def native_if_adjoint(self, left: Array, right: Array, out: Array) -> None:
+        if max(left.shape) <= _SHALLOW and self.emulates:  # one launch, not three
+            self.multiply_fp64(left, right, out, Symmetry.NONE, self._never)
+        else:
+            self.native(left, right, out)
+            self.mirror(out, Symmetry.HERMITIAN, self.differences(left, right))
 
     def matmul(self, a: Array, b: Array, out: Array | None = None) -> Array:
         if not blas.EMULATING:

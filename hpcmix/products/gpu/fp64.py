@@ -21,16 +21,23 @@ def multiply_fp64(
     left_stride,
     right_stride,
     stride,
+    SYMMETRY: tl.constexpr,
     PARTS: tl.constexpr,
     LEFT_ALONG: tl.constexpr,
     RIGHT_ALONG: tl.constexpr,
     SIZE: tl.constexpr,
     STEP: tl.constexpr,
 ):
-    """out = left @ right.T, where `unless` points to zero. No sum has more than k terms."""
+    """out = left @ right.T, where `unless` points to zero. No sum has more than k terms.
+
+    Every entry is summed in one order, so a matrix times its adjoint is exactly Hermitian.
+    """
+    top, first = corner(tl.program_id(0), n, SIZE, SIZE)
+    if SYMMETRY != 0:
+        if first > top:
+            return
     if tl.load(unless) != 0:
         return
-    top, first = corner(tl.program_id(0), n, SIZE, SIZE)
     sums = ()
     for _ in tl.static_range(PARTS * PARTS):
         sums += (tl.zeros((SIZE, SIZE), tl.float64),)
@@ -45,7 +52,9 @@ def multiply_fp64(
         parts = (sums[0] - sums[3], sums[1] + sums[2])
     else:
         parts = sums
-    store_parts(out, top, first, m, n, stride, parts, None)
+    store_parts(out, top, first, m, n, stride, parts, "lower" if SYMMETRY != 0 else "whole")
+    if SYMMETRY != 0:
+        store_mirrored(out, top, first, n, stride, parts, SYMMETRY)
 
 
 @triton.jit

@@ -143,7 +143,7 @@ class KernelStages:
     ) -> None:
         (m, n), parts, digits = out.shape, parts_of(out), len(basis.product_digits)
         height, width, each = piece(m, levels), piece(n, levels), parts * 7**levels
-        tile = tiles.combine(parts, levels, bool(symmetry))
+        tile = tiles.combine(parts, digits, levels, bool(symmetry))
         constants = self.table(tables.rebuilding, basis), self.table(tables.reductions, basis, each)
         self._launch(
             combine.combine_residues,
@@ -217,13 +217,16 @@ class KernelStages:
         self._launch(measure.tile_spans, len(out), left, right, out, m, n, blocks, **tiles.SPAN)
         return out.max()
 
-    def multiply_fp64(self, left: Array, right: Array, out: Array, unless: Array) -> None:
+    def multiply_fp64(
+        self, left: Array, right: Array, out: Array, symmetry: Symmetry, unless: Array
+    ) -> None:
         (m, n), (strides, reading) = out.shape, _reading_both(left, right)
         tile = tiles.FP64[parts_of(out)]
         self._launch(
             fp64.multiply_fp64,
             ceil_div(m, tile["SIZE"]) * ceil_div(n, tile["SIZE"]),
             *(left, right, out, unless, m, n, left.shape[1], *strides, oriented(out)[1]),
+            SYMMETRY=int(symmetry),
             **reading,
             **tile,
         )

@@ -61,7 +61,7 @@ def test_every_kernel_compiles_and_the_product_uses_int8_tensor_cores(capability
     stage_results(stages, a, a, Magnitudes(1, form.parts))
     span(stages, a, a, 64)
     stages.differences(a, a.T)
-    stages.multiply_fp64(a, a.T, a, np.zeros(1, "i"))
+    stages.multiply_fp64(a, a.T, a, Symmetry.SYMMETRIC, np.zeros(1, "i"))
     product = compiler.code["multiply_planes"]
     assert "mma" in product
     assert (".s32.u8.u8" if capability == 90 else ".s32.s8.s8") in product or "kind::i8" in product
