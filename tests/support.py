@@ -93,11 +93,11 @@ def mpiexec(ranks):
 
 
 @contextmanager
-def started(*arguments, ranks=1, env=None, cwd=None):
+def started(*arguments, ranks=1, under=(), env=None, cwd=None):
     """Python with these arguments. It and all its children are ended after the block."""
     path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
     with subprocess.Popen(
-        [*mpiexec(ranks), sys.executable, *map(str, arguments)],
+        [*mpiexec(ranks), *under, sys.executable, *map(str, arguments)],
         env=os.environ | _ON_THIS_MACHINE | {"PYTHONPATH": path} | (env or {}),
         cwd=cwd,
         stdin=subprocess.DEVNULL,

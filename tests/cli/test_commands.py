@@ -155,3 +155,14 @@ def test_bench_times_each_row_beside_a_peer(tmp_path):
     done = invoke("bench", "--size", 64, "--hamiltonian", tmp_path / "h.npy", "--seconds", 0)
     assert re.search(r"matmul, n = 64 .*BLAS +[\d.]+x", done.stdout)
     assert re.search(r"density at 1e-08, n = 12 .*eigh.*SP2 by syrk", done.stdout)
+
+
+def test_bench_runs_only_the_rows_that_are_named():
+    sizes = "--size", 8, "--size", 9, "--seconds", 0
+    assert re.findall(r", n = \d+", invoke("bench", *sizes, "--only", "n = 9").stdout) == [
+        ", n = 9"
+    ]
+    assert (
+        "'lu' is in none of the rows: matmul, n = 8"
+        in invoke("bench", *sizes, "--only", "lu").stderr
+    )

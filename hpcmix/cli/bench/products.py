@@ -11,11 +11,12 @@ import hpcmix
 from hpcmix.cli.bench.cublas import emulated
 from hpcmix.cli.bench.timing import Entry, Race, Run
 from hpcmix.cli.progress import arithmetic
-from hpcmix.core.arrays import Array, to_host
+from hpcmix.core.arrays import Array, same_view, to_host
 from hpcmix.products.route import backend_of
 
 _SAMPLED = 24  # rows and columns whose errors are measured
 _N = 8192
+_SIZES = 4096, 8191, _N, 10000, 10240, 12288, 12345, 16384, 32768
 _THIN = (2048, 2048, 2048), (64, 16384, 16384), (16384, 16384, 64), (256, 256, 262144)
 
 Pair = tuple[Array, Array]
@@ -44,7 +45,7 @@ def _race(xp: ModuleType, draw: Callable[[Any], Pair], **options: Any) -> Race:
         note += f", {call.levels} of Strassen"
     if 0 < call.native_share < 1:
         note += f", {call.native_share:.1%} native"
-    if call.symmetric and xp is not np:
+    if call.symmetric and xp is not np and same_view(a, b.T):
         from hpcmix.products.gpu import blas
 
         peers["syrk"] = partial(blas.multiply, a, None, c)
@@ -66,9 +67,9 @@ def _normal(m: int, n: int, k: int, orders: str = "CC", parts: int = 1) -> Calla
     return lambda random: (matrix(random, (m, k), orders[0]), matrix(random, (k, n), orders[1]))
 
 
-def _gram(random: Any) -> Pair:
-    a = random.standard_normal((_N, _N))
-    return a, a.T
+def _gram(m: int, k: int, parts: int, random: Any) -> Pair:
+    a, _ = _normal(m, 0, k, parts=parts)(random)
+    return a, a.conj().T if parts == 2 else a.T
 
 
 def _spoilt(every: int, random: Any) -> Pair:
@@ -84,7 +85,7 @@ def product_entries(xp: ModuleType, sizes: Sequence[int] | None) -> Iterator[Ent
     def entry(work: str, draw: Callable[[Any], Pair], **options: Any) -> Entry:
         return Entry(work, partial(_race, xp, draw, **options))
 
-    for n in sizes or ((1024,) if xp is np else (4096, 8191, _N, 10000, 12345, 16384, 32768)):
+    for n in sizes or ((1024,) if xp is np else _SIZES):
         yield entry(f"matmul, n = {n}", _normal(n, n, n))
     if sizes or xp is np:
         return
@@ -93,10 +94,14 @@ def product_entries(xp: ModuleType, sizes: Sequence[int] | None) -> Iterator[Ent
     yield entry(f"complex, n = {_N}", _normal(_N, _N, _N, parts=2))
     for n in (_N, 2 * _N):
         yield entry(f"norm at 1e-8, n = {n}", _normal(n, n, n), rtol=1e-8, bound="norm")
-    yield entry(f"a @ a.T, n = {_N}", _gram)
+    yield entry(f"a @ a.T, n = {_N}", partial(_gram, _N, _N, 1))
     yield entry(f"1% bad rows, n = {_N}", partial(_spoilt, 100))
     yield entry(f"all bad rows, n = {_N}", partial(_spoilt, 1))
     for m, n, k in _THIN:
         yield entry(f"native, {m} x {n} x {k}", _normal(m, n, k))
+    yield entry(f"native a @ a.T, {_N} x 64", partial(_gram, _N, 64, 1))
+    yield entry("native Hermitian, 4096 x 64", partial(_gram, 4096, 64, 2))
     yield entry("tiny, n = 16", _normal(16, 16, 16))
     yield entry("tiny complex, n = 16", _normal(16, 16, 16, parts=2))
+    yield entry("tiny a @ a.T, n = 16", partial(_gram, 16, 16, 1))
+    yield entry("tiny Hermitian, n = 16", partial(_gram, 16, 16, 2))
