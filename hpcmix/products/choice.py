@@ -61,6 +61,11 @@ class Outlook(NamedTuple):
     def native(self) -> bool:
         return not (self.ladders or self.single)
 
+    @property
+    def lengthy(self) -> bool:
+        """Whether a native product takes so long that a wait for the device counts for little."""
+        return self.baseline < math.inf
+
 
 def beyond_native(shape: Shape, request: Request) -> bool:
     return bool(request.firm and (request.rtol or 1) < native_bound(shape.k, shape.parts))

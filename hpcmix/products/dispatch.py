@@ -5,13 +5,13 @@ from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 from hpcmix.core.arrays import Array, packed, pitch, same_view
-from hpcmix.core.record import Outcome, open_logs
+from hpcmix.core.record import Outcome
 from hpcmix.products.backend import Backend
 from hpcmix.products.batches import Side, steps
 from hpcmix.products.choice import Request
 from hpcmix.products.deferred import deferred
 from hpcmix.products.operand import Operand
-from hpcmix.products.product import may_be_hermitian, natively, product
+from hpcmix.products.product import may_be_hermitian, product
 from hpcmix.products.route import Route, is_fp64
 from hpcmix.products.shape import Symmetry
 
@@ -30,9 +30,26 @@ class Task(NamedTuple):
     beta: complex
 
 
-def has_symmetry(a: Array, b: Array) -> bool:
-    """Whether a @ b is symmetric, or may be Hermitian, given that its shapes allow it."""
-    return (a.strides == b.strides[::-1] and same_view(a, b.T)) or may_be_hermitian(a, b)
+def suspected_symmetry(way: Route, a: Array, b: Array) -> Symmetry:
+    """Of a @ b. It is certain if SYMMETRIC, but only the data can tell if it is HERMITIAN."""
+    if not way.may_mirror:
+        return Symmetry.NONE
+    if a.strides == b.strides[::-1] and same_view(a, b.T):
+        return Symmetry.SYMMETRIC
+    return Symmetry.HERMITIAN if may_be_hermitian(a, b) else Symmetry.NONE
+
+
+def mirrored_at_once(way: Route, a: Array, b: Array, out: Array, suspected: Symmetry) -> bool:
+    """Do a native product that may have a symmetry, unless it needs a copy or deserves a look."""
+    if not (a.dtype == b.dtype == way.dtype and a.flags.forc and b.flags.forc):
+        return False
+    if suspected == Symmetry.SYMMETRIC:
+        way.backend.native(a, a, out, suspected)
+    elif way.lengthy:
+        return False
+    else:
+        way.backend.native_if_adjoint(a, b.T, out)
+    return True
 
 
 def _side(backend: Backend, kept: Operand | None, dtype: object, sync: bool) -> Side:
@@ -47,23 +64,19 @@ def _side(backend: Backend, kept: Operand | None, dtype: object, sync: bool) -> 
 def multiply(way: Route, task: Task, out: Array, request: Request) -> Outcomes:
     """a @ b, into an `out` that `_is_direct`."""
     backend, (a, b, kept, _, _) = way.backend, task
-    matrices, turned = a.ndim == b.ndim == 2, way.may_mirror and same_view(a, b.T)
+    suspected = suspected_symmetry(way, a, b)
+    turned = suspected == Symmetry.SYMMETRIC
     if way.native:
         own = any(kept) or (not request.sync and backend.capturing())
-        mirrored = turned or (way.may_mirror and may_be_hermitian(a, b))
-        if not ((own or mirrored) and is_fp64(way.dtype) and a.size and b.size):
+        if not ((own or suspected) and is_fp64(way.dtype) and a.size and b.size):
             backend.matmul(a, b, out)
             return [(out.size, way.native)]
-        as_they_lie = a.dtype == b.dtype == way.dtype and a.flags.forc and b.flags.forc
-        if not own and as_they_lie and out.flags.c_contiguous:
-            natively(backend, a, b.T, out, Symmetry.SYMMETRIC if turned else Symmetry.NONE)
-            return [
-                (out.size, replace(way.native, symmetric=turned) if open_logs() else way.native)
-            ]
+        if not own and out.flags.c_contiguous and mirrored_at_once(way, a, b, out, suspected):
+            return [(out.size, replace(way.native, symmetric=turned))]
 
     left, right = (_side(backend, side, way.dtype, request.sync) for side in kept)
     run = product if request.sync else deferred
-    if not matrices:
+    if not a.ndim == b.ndim == 2:
         return [(step[2].size, run(*step, request)) for step in steps(a, b, out, left, right)]
     rows = left(a)
     if turned:
@@ -95,7 +108,7 @@ def compute(way: Route, task: Task, out: Array, request: Request) -> Outcomes:
     direct = _is_direct(way, task, out, request)
     if direct and (alpha, beta) != (1, 0) and way.native and a.ndim == b.ndim == 2:
         plain = is_fp64(way.dtype) and a.size and b.size and not any(kept)
-        if plain and not (way.may_mirror and has_symmetry(a, b)) and not backend.capturing():
+        if plain and not suspected_symmetry(way, a, b) and not backend.capturing():
             left, right = (packed(x.astype(way.dtype, copy=False)) for x in (a, b.T))
             operands = (left, right, out) if pitch(out) else (right, left, out.T)
             backend.native(*operands, alpha=alpha, beta=beta)

@@ -15,7 +15,14 @@ from hpcmix.core.record import open_logs, stopwatch
 from hpcmix.products.arguments import as_operand, as_scalar, check_out, place, result_shape
 from hpcmix.products.batches import without_repeats
 from hpcmix.products.choice import Request
-from hpcmix.products.dispatch import Outcomes, Task, compute, has_symmetry, multiply
+from hpcmix.products.dispatch import (
+    Outcomes,
+    Task,
+    compute,
+    mirrored_at_once,
+    multiply,
+    suspected_symmetry,
+)
 from hpcmix.products.prepared import Prepared, unwrapped
 from hpcmix.products.recording import enter
 from hpcmix.products.route import Route, backend_of, route
@@ -59,12 +66,14 @@ def _at_once(a: Any, b: Any, out: Any, plan: Plan, firm: bool) -> Array | None:
     request = _request(plan, firm)
     if (way := _plain_route(a, b, out, request)) is None:
         return None
-    if way.native and not (way.may_mirror and has_symmetry(a, b)):
+    suspected = way.native and suspected_symmetry(way, a, b)
+    if way.native and not suspected:
         return way.backend.matmul(a, b, out)
     if plan.workspace is not None or not way.shape:
         return None
-    out = way.backend.xp.empty(way.shape, way.dtype) if out is None else out
-    multiply(way, Task(a, b, (None, None), 1, 0), out, request)
+    out = way.backend.xp.ndarray(way.shape, way.dtype) if out is None else out
+    if not (suspected and mirrored_at_once(way, a, b, out, suspected)):
+        multiply(way, Task(a, b, (None, None), 1, 0), out, request)
     return out
 
 

@@ -30,7 +30,7 @@ def may_be_hermitian(a: Array, b: Array) -> bool:
     """
     if a.dtype.kind != "c" or a.shape != b.shape[::-1]:
         return False
-    return not (on_gpu(a) and a.flags.c_contiguous and not b.flags.f_contiguous and b.flags.forc)
+    return b.flags.f_contiguous or not (on_gpu(a) and a.flags.c_contiguous and b.flags.c_contiguous)
 
 
 def natively(backend: Backend, left: Array, right: Array, out: Array, symmetry: Symmetry) -> None:
@@ -101,7 +101,8 @@ def product(left: Operand, right: Operand, out: Array, request: Request) -> Outc
     """
     backend, shape = left.backend, evident_shape(left.rows, right.rows)
     view = outlook(backend, shape, request, (left.keeps, right.keeps))
-    if not (view.native or shape.symmetry) and (symmetry := _found_symmetry(left, right)):
+    curious = not view.native or (view.lengthy and may_be_hermitian(left.rows, right.rows.T))
+    if curious and not shape.symmetry and (symmetry := _found_symmetry(left, right)):
         shape = shape._replace(symmetry=symmetry)
         view = outlook(backend, shape, request, (left.keeps, False))
         if symmetry == Symmetry.SYMMETRIC:

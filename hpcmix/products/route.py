@@ -26,8 +26,9 @@ class Route(NamedTuple):
     """Of the result."""
     native: Outcome | None
     """Set if the array library's own product serves, unless it has a symmetry."""
-    may_mirror: bool
+    may_mirror: bool = False
     """Whether the shapes and types leave room for a symmetry."""
+    lengthy: bool = False
 
 
 @cache
@@ -66,11 +67,11 @@ def route(
 ) -> Route:
     backend, shape, dtype = backend_of(ordinal), result_shape(a, b), np.result_type(a_type, b_type)
     if not (math.prod(a) and math.prod(b)):
-        return Route(backend, shape, dtype, Outcome.floating(0.0, "there is nothing to add"), False)
+        return Route(backend, shape, dtype, Outcome.floating(0.0, "there is nothing to add"))
     if not is_fp64(dtype):
-        return Route(backend, shape, dtype, _other_type(a[-1], dtype, request), False)
+        return Route(backend, shape, dtype, _other_type(a[-1], dtype, request))
     step = step_shape(a, b, 1 + (dtype.kind == "c"))
     view = outlook(backend, step, request)
     native = Outcome.floating(native_bound(step.k, step.parts), view.reason)
     may_mirror = len(a) == 2 and a == b[::-1]
-    return Route(backend, shape, dtype, native if view.native else None, may_mirror)
+    return Route(backend, shape, dtype, native if view.native else None, may_mirror, view.lengthy)

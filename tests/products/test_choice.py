@@ -14,7 +14,7 @@ from hpcmix.products.rates import Rates, remembered
 from hpcmix.products.schedule import Setting, schedule
 from hpcmix.products.shape import Shape
 from hpcmix.products.tiers import certify
-from tests.products.support import spread, within_contract
+from tests.products.support import normal, spread, within_contract
 
 HOPPER = Rates(55e12, 50e12, 2.8e12, int8=1600e12, fp16=650e12, latency=2e-4)
 WEAK_FP64 = Rates(1.3e12, 60e12, 1e12, int8=600e12, fp16=150e12, latency=2e-4)
@@ -64,6 +64,15 @@ def test_auto_runs_fp32_on_a_cpu(random, monkeypatch):
     monkeypatch.setattr(route, "backend_of", lambda _: device(CPU._replace(memory=1e15)))
     a, b = random.standard_normal((11, 97)), random.standard_normal((97, 13))
     assert within_contract(np, a, b, method="auto", rtol=1e-4).method == "fp32"
+    route.route.cache_clear()
+
+
+def test_a_lengthy_native_product_is_first_checked_for_being_hermitian(random, monkeypatch):
+    monkeypatch.setattr(choice, "_LEAST_WORK", 0)
+    monkeypatch.setattr(route, "backend_of", lambda _: device(HOPPER._replace(latency=0)))
+    a = normal(random, (13, 7), 2)
+    call = within_contract(np, a, a.conj().T, method="auto")
+    assert (call.method, call.symmetric) == ("native", True)
     route.route.cache_clear()
 
 

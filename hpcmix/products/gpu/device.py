@@ -86,11 +86,10 @@ class GpuBackend(KernelStages, Memory):
         alpha: complex = 1,
         beta: complex = 0,
     ) -> None:
-        (m, k), symmetric = left.shape, symmetry == Symmetry.SYMMETRIC
-        if symmetric and k <= _SHALLOW and self.emulates:
+        if symmetry and left.shape[1] <= _SHALLOW and self.emulates:
             self.multiply_fp64(left, right, out, symmetry, self._never)
             return
-        half = symmetric and m >= _SYRK_ROWS
+        half = symmetry == Symmetry.SYMMETRIC and len(left) >= _SYRK_ROWS
         whole = left.flags.forc and right.flags.forc and out.flags.c_contiguous
         if whole and not half and (alpha, beta) == (1, 0) and out.dtype.char in "dD":
             self.matmul(left, right.T, out)  # the quickest to call

@@ -91,14 +91,15 @@ def mirror_lower(
     out, flags, n, stride, PARTS: tl.constexpr, SYMMETRY: tl.constexpr, SIZE: tl.constexpr
 ):
     """Make out[n, n] symmetric or Hermitian from its lower triangle, unless a flag is set."""
-    top, first = corner(tl.program_id(0), n, SIZE, SIZE)
-    if first > top:
-        return
     if SYMMETRY < 0:
         if tl.max(tl.load(flags + tl.arange(0, FLAGS))) != 0:
             return
-    parts = load_parts(out, top, first, n, n, stride, PARTS, True, SIZE, SIZE)
-    store_mirrored(out, top, first, n, stride, parts, SYMMETRY)
-    if SYMMETRY < 0:
-        row = top + tl.arange(0, SIZE)
-        tl.store(out + 2 * row * (stride + 1) + 1, 0.0, (row < n) & (first == top))
+    across = tl.cdiv(n, SIZE).to(tl.int32)
+    for tile in range(tl.program_id(0), across * across, tl.num_programs(0)):
+        top, first = corner(tile, n, SIZE, SIZE)
+        if first <= top:
+            parts = load_parts(out, top, first, n, n, stride, PARTS, True, SIZE, SIZE)
+            store_mirrored(out, top, first, n, stride, parts, SYMMETRY)
+            if SYMMETRY < 0:
+                row = top + tl.arange(0, SIZE)
+                tl.store(out + 2 * row * (stride + 1) + 1, 0.0, (row < n) & (first == top))

@@ -241,7 +241,7 @@ class KernelStages:
         flags = self.table(np.zeros, fp64.FLAGS.value, "i") if unless is None else unless
         self._launch(
             fp64.mirror_lower,
-            ceil_div(len(out), tiles.SQUARE) ** 2,
+            min(ceil_div(len(out), tiles.SQUARE) ** 2, tiles.MIRRORS),
             *(out, flags, len(out), oriented(out)[1]),
             PARTS=parts_of(out),
             SYMMETRY=int(symmetry),

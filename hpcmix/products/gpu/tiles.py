@@ -20,6 +20,8 @@ FP64 = {
 }
 """By parts."""
 SQUARE = 32
+MIRRORS = 2039
+"""Programs: few enough to stop at once if told to, and a prime to share a triangle evenly."""
 
 
 def scan(parts: int, along_rows: bool) -> Tile:

@@ -60,10 +60,11 @@ def plain_kernels_agree(stages, parts):
     assert not out.any()
     stages.multiply_fp64(a, b, out, Symmetry.NONE, xp.zeros(1, "i"))
     np.testing.assert_allclose(to_host(out), left @ right.T, rtol=0, atol=1e-13)
-    gram = xp.full((70, 70), np.nan, left.dtype)
-    stages.multiply_fp64(a, a, gram, Symmetry.SYMMETRIC, xp.zeros(1, "i"))
-    np.testing.assert_allclose(to_host(gram), left @ left.T, rtol=0, atol=1e-13)
-    assert (gram == gram.T).all()
+    for symmetry, turn in ((Symmetry.SYMMETRIC, np.asarray), (Symmetry.HERMITIAN, np.conj))[:parts]:
+        gram = xp.full((70, 70), np.nan, left.dtype)
+        stages.multiply_fp64(a, xp.asarray(turn(left)), gram, symmetry, xp.zeros(1, "i"))
+        np.testing.assert_allclose(to_host(gram), left @ turn(left).T, rtol=0, atol=1e-13)
+        np.testing.assert_array_equal(to_host(gram), turn(to_host(gram)).T)
 
     other = xp.asarray(left.conj().copy("F"))
     same = stages.differences(a, other)

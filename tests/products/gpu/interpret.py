@@ -86,6 +86,7 @@ if __name__ == "__main__":
     from hpcmix.products.gpu.stages import KernelStages
 
     layout.MOST_STEPS = 2  # so that a short product is cut along k too
+    tiles.MIRRORS = 3  # and a program mirrors several tiles
     large = {"ROWS": 256, "COLUMNS": 128}  # since each program is slow
     for name, size in {"scan": {"ROWS": 256}, "residues": large, "combine": large}.items():
         tuned = getattr(tiles, name)

@@ -106,6 +106,16 @@ def test_auto_emulates_large_products_and_leaves_thin_ones(cp):
     assert close(c, a, b)
 
 
+@pytest.mark.parametrize(("m", "k"), [(9, 9), (300, 3000), (2100, 300), (3000, 40), (12000, 64)])
+def test_thin_and_small_gram_matrices_are_exactly_symmetric(cp, random, parts, m, k):
+    a, b = cp.asarray(normal(random, (2, m, k), parts))
+    for other in (a.T, a.conj().T, b.T):
+        assert close(hpcmix.matmul(a, other)[::7], a[::7], other)
+    for turn in (lambda x: x.T, lambda x: x.conj().T)[:parts]:
+        c = hpcmix.matmul(a, turn(a))
+        assert cp.array_equal(c, turn(c))
+
+
 def test_auto_takes_strassen_levels_and_they_change_no_bit(cp):
     a, b = cp.random.RandomState(0).standard_normal((2, 16001, 16001))
     with hpcmix.record() as log:
