@@ -102,6 +102,11 @@ def ceil_div(count: int, size: int) -> int:
     return -(-count // size)
 
 
+def even_run(count: int, most: int) -> int:
+    """The size of the fewest equal runs of at most `most`, or of single items if that is less."""
+    return ceil_div(count, ceil_div(count, max(1, most)))
+
+
 def runs(count: int, size: int) -> list[slice]:
     """Consecutive slices of at most `size` that cover range(count)."""
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]

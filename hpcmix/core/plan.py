@@ -58,7 +58,7 @@ def current_plan(*overrides: Any) -> Plan:
         if value is not None:
             _check(name, value)
             fields = fields or plan._asdict()
-            fields[name] = value
+            fields[name] = float(value) if name == "rtol" else value
     return Plan(**fields) if fields else plan
 
 

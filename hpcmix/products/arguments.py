@@ -54,14 +54,17 @@ def as_scalar(label: str, value: Any, dtype: np.dtype[Any]) -> Any:
     """`value` in the result's type, which must be able to hold it."""
     if not isinstance(value, Complex):
         raise InputError(f"{label} must be a Python or NumPy number, not {type(value).__name__}")
-    number = complex(value)
-    if dtype.kind == "c":
-        return dtype.type(value)
-    if number.imag or not (dtype.kind == "f" or _fits(value, dtype)):
-        raise InputError(f"{label} = {value}, but the result is {dtype}")
-    return dtype.type(value.real)
+    real_only = dtype.kind != "c"
+    if not (real_only and complex(value).imag) and _fits(value, dtype):
+        return dtype.type(value.real if real_only else value)
+    raise InputError(f"{label} = {value}, but the result is {dtype}")
 
 
 def _fits(value: Any, dtype: np.dtype[Any]) -> bool:
+    if dtype.kind in "fc":
+        size, limits = abs(complex(value)), np.finfo(dtype)
+        return not (
+            0 < size < float(limits.smallest_subnormal) or float(limits.max) < size < np.inf
+        )
     least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     return bool(least <= value.real <= most and value.real == int(value.real))

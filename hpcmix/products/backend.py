@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager
 from types import ModuleType
-from typing import Literal, Protocol, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias
 
 from hpcmix.core.arrays import Array
 from hpcmix.products.moduli import Basis
@@ -149,6 +149,9 @@ class Backend(Stages, Protocol):
 
     def pin(self, array: Array) -> Array:
         """Keep an array for good if a graph that is being captured may use it."""
+
+    def stream(self) -> Any:
+        """The current stream, if the device has streams."""
 
     def synchronize(self) -> None:
         """Wait for the current stream."""

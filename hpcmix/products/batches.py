@@ -6,7 +6,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from hpcmix.core.arrays import Array, packed, runs
+from hpcmix.core.arrays import Array, even_run, packed, runs
+from hpcmix.products.choice import Request
 from hpcmix.products.operand import KeptOperand, Operand
 from hpcmix.products.shape import Shape
 
@@ -23,9 +24,9 @@ def without_repeats(array: Array) -> Array:
     return array[tuple(slice(None) if step else slice(1) for step in array.strides[:-2])]
 
 
-def _group(count: int, size: int) -> int:
+def _group(count: int, size: int, most: int = _JOINED) -> int:
     """Matrices in each of the fewest equal groups."""
-    return math.ceil(count / math.ceil(count / max(1, _JOINED // size)))
+    return even_run(count, min(most, _JOINED) // size)
 
 
 def step_shape(a: tuple[int, ...], b: tuple[int, ...], parts: int) -> Shape:
@@ -40,19 +41,21 @@ def step_shape(a: tuple[int, ...], b: tuple[int, ...], parts: int) -> Shape:
 
 
 def steps(
-    a: Array, b: Array, out: Array, left: Side, right: Side
+    a: Array, b: Array, out: Array, left: Side, right: Side, request: Request
 ) -> Iterator[tuple[Operand, Operand, Array]]:
     """Products that fill the contiguous `out`. Do each before asking for the next.
 
-    A single matrix is converted once, and meets the other side's matrices joined in groups.
+    A single matrix meets the other side's matrices joined in groups, within `request.spare`. It is
+    converted once, unless the workspace is capped or the device must not be waited for.
     """
     a, b = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
     (m, k), n = a.shape[-2:], b.shape[-1]
     items = out.reshape(-1, m, n)
 
     def single(side: Operand, size: int) -> tuple[Operand, list[slice]]:
-        groups = runs(len(items), _group(len(items), size))
-        again = len(groups) > 1 and not side.keeps
+        most = request.spare // (2 * out.itemsize * (k + len(side)))  # groups overlap in time
+        groups = runs(len(items), _group(len(items), size, most))
+        again = len(groups) > 1 and not side.keeps and request.sync and not request.cap
         return KeptOperand(side.backend, side.rows) if again else side, groups
 
     if b.size == k * n:

@@ -27,8 +27,8 @@ class Pair(NamedTuple):
     left: Operand
     right: Operand
     setting: Setting
-    capped: bool
-    """Whether the user set the workspace, so that it is never exceeded."""
+    cap: int | None
+    """The workspace, if the user set it so that it is never exceeded."""
 
     @property
     def distinct(self) -> tuple[Operand, ...]:
@@ -70,10 +70,10 @@ def in_blocks(pair: Pair, form: _F, visit: Visit[_F], **bound: Array) -> _F:
     """
     backend, setting = pair.left.backend, pair.setting
     least = block_bytes(form, setting.shape, BLOCK, BLOCK)
-    if pair.capped and setting.workspace < least:
+    if pair.cap and setting.workspace < least:
         raise InputError(
-            f"workspace = {setting.workspace} bytes is too small: {form.count} planes at "
-            f"k = {setting.shape.k} take at least {least}"
+            f"workspace = {pair.cap} bytes is too small: {form.count} planes at "
+            f"k = {setting.shape.k} take at least {least * pair.cap // setting.workspace}"
         )
     setting = setting._replace(workspace=min(setting.workspace, backend.room() or 1 << 62))
     while True:
@@ -82,7 +82,7 @@ def in_blocks(pair: Pair, form: _F, visit: Visit[_F], **bound: Array) -> _F:
         # Few sizes of arena, so that changing shapes leave no trail of freed memory in a pool.
         size = min(pair.setting.workspace, 4 ** (plan.memory.bit_length() // 2 + 1))
         try:
-            with backend.arena(size) if pair.capped else nullcontext():
+            with backend.arena(size) if pair.cap else nullcontext():
                 _sweep(pair, plan._replace(form=replace(plan.form, **bound)), visit)
             return plan.form
         except MemoryError:
@@ -111,14 +111,14 @@ def emulate(pair: Pair, scheme: Scheme, out: Array, **bound: Array) -> Scheme:
     return in_blocks(pair, scheme, visit, **bound)
 
 
-def head_start(pair: Pair, guess: Scheme) -> Callable[[Array], Scheme] | None:
+def head_start(pair: Pair, guess: Scheme) -> Callable[[Array], Scheme | None] | None:
     """Begin on a guess, to keep a GPU busy while the host certifies. The result finishes it.
 
-    None if the product would have to be done in blocks.
+    Either gives None if the product would have to be done in blocks.
     """
     plan: Schedule[Scheme] = schedule(guess, pair.setting)
     shape = pair.setting.shape
-    if pair.capped or plan.rows < shape.m or plan.columns < shape.n:
+    if pair.cap or plan.rows < shape.m or plan.columns < shape.n:
         return None
     check_kernels(pair.left, pair.right, guess, shape, blocked=False)
     with suppress(MemoryError):
@@ -127,9 +127,11 @@ def head_start(pair: Pair, guess: Scheme) -> Callable[[Array], Scheme] | None:
         b = _split_diagonal(pair, plan.form, a, slice(0, shape.n))
         rest = plan.form.begin(pair.left.backend, a, b, shape, _WAGER)
 
-        def finish(out: Array) -> Scheme:
-            rest(out)
-            return plan.form
+        def finish(out: Array) -> Scheme | None:
+            with suppress(MemoryError):
+                rest(out)
+                return plan.form
+            return None
 
         return finish
     return None

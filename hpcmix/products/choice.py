@@ -39,6 +39,8 @@ class Request(NamedTuple):
     firm: bool
     """Whether `rtol` was an argument, so that one below FP64's own bound rules native out."""
     sync: bool
+    spare: int = 0
+    """Bytes of the workspace that are set aside for the caller's temporaries."""
 
 
 class Outlook(NamedTuple):
@@ -108,7 +110,7 @@ def outlook(
 ) -> Outlook:
     level, method = native_level(shape.k, shape.parts), request.method
     rtol = request.rtol if request.firm and request.rtol else max(request.rtol or 0, level)
-    setting = Setting(shape, request.cap or backend.workspace, None, kept)
+    setting = Setting(shape, (request.cap or backend.workspace) - request.spare, None, kept)
     single = request.sync and single_bound(shape) <= rtol
     single = single and single_bytes(shape) <= setting.workspace
     large = shape.m * shape.n * shape.k * shape.parts**2 >= _LEAST_WORK

@@ -61,10 +61,10 @@ def deferred(left: Operand, right: Operand, out: Array, request: Request) -> Cal
     chosen, decision = on_device(backend, 0), None
     if ladder:
         right = left.twin(right.rows) if symmetric else right
-        pair = Pair(left, right, view.setting, request.cap is not None)
+        pair = Pair(left, right, view.setting, request.cap)
         found = _decide(pair, ladder, view, request)
         if open_logs():
-            with backend.aside():
+            with backend.aside() if backend.capturing() else backend.lasting():
                 decision = backend.xp.zeros(3)
             backend.pin(decision)[...] = found
         chosen = found[:1].astype(np.int32)

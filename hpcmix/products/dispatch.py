@@ -1,10 +1,11 @@
 """A checked call on one device: types, layouts, overlap and scaling, down to single products."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
-from hpcmix.core.arrays import Array, packed, pitch, same_view
+from hpcmix.core.arrays import Array, ceil_div, even_run, packed, pitch, runs, same_view
 from hpcmix.core.record import Outcome
 from hpcmix.products.backend import Backend
 from hpcmix.products.batches import Side, steps
@@ -61,6 +62,11 @@ def _side(backend: Backend, kept: Operand | None, dtype: object, sync: bool) -> 
     return side
 
 
+def _spare(backend: Backend, request: Request) -> int:
+    """The most of the workspace that temporary results may take."""
+    return (request.cap or backend.workspace) // 4
+
+
 def multiply(way: Route, task: Task, out: Array, request: Request) -> Outcomes:
     """a @ b, into an `out` that `_is_direct`."""
     backend, (a, b, kept, _, _) = way.backend, task
@@ -77,7 +83,10 @@ def multiply(way: Route, task: Task, out: Array, request: Request) -> Outcomes:
     left, right = (_side(backend, side, way.dtype, request.sync) for side in kept)
     run = product if request.sync else deferred
     if not a.ndim == b.ndim == 2:
-        return [(step[2].size, run(*step, request)) for step in steps(a, b, out, left, right)]
+        if a.ndim > 2 or b.ndim > 2:
+            request = request._replace(spare=_spare(backend, request))
+        products = steps(a, b, out, left, right, request)
+        return [(step[2].size, run(*step, request)) for step in products]
     rows = left(a)
     if turned:
         columns = Operand(backend, rows.rows)
@@ -88,15 +97,47 @@ def multiply(way: Route, task: Task, out: Array, request: Request) -> Outcomes:
     return [(out.size, run(rows, columns, out, request))]
 
 
+def _overlaps(way: Route, task: Task, out: Array) -> bool:
+    return any(way.backend.xp.may_share_memory(out, operand) for operand in (task.a, task.b))
+
+
 def _is_direct(way: Route, task: Task, out: Array, request: Request) -> bool:
     """Whether the product can be written straight into `out`."""
-    overlaps = way.backend.xp.may_share_memory
-    if out.shape != way.shape or overlaps(out, task.a) or overlaps(out, task.b):
+    if out.shape != way.shape or _overlaps(way, task, out):
         return False
     if out.flags.c_contiguous or not task.a.ndim == task.b.ndim == 2:
         return bool(out.flags.c_contiguous)
     # Turning a product round would change which of a complex one's slices are skipped.
     return bool(pitch(out) or (pitch(out.T) and request.method != "slices"))
+
+
+def _is_divisible(way: Route, task: Task, out: Array) -> bool:
+    """Whether `out` may be finished some rows at a time."""
+    if not (task.a.ndim == task.b.ndim == 2 and out.size) or _overlaps(way, task, out):
+        return False
+    return not suspected_symmetry(way, task.a, task.b)
+
+
+def _panel(backend: Backend, out: Array, most: int) -> Array:
+    """Room for some rows of `out`, within so many bytes and within free memory."""
+    rows = even_run(len(out), most // (out.shape[1] * out.itemsize))
+    while rows > 1:
+        with suppress(MemoryError):
+            return backend.xp.empty((rows, out.shape[1]), out.dtype)
+        rows = ceil_div(rows, 4)
+    return backend.xp.empty((1, out.shape[1]), out.dtype)
+
+
+def _scaled(way: Route, task: Task, result: Array, out: Array, request: Request) -> Outcomes:
+    """The product goes through `result`, which is direct, to `out`."""
+    backend, outcomes = way.backend, multiply(way, task, result, request)
+    if task.beta:
+        backend.update(out, result, task.alpha, task.beta)
+    elif task.alpha != 1:
+        backend.xp.multiply(result, task.alpha, out=out)
+    elif result is not out:
+        backend.xp.copyto(out, result)
+    return outcomes
 
 
 def compute(way: Route, task: Task, out: Array, request: Request) -> Outcomes:
@@ -114,12 +155,14 @@ def compute(way: Route, task: Task, out: Array, request: Request) -> Outcomes:
             backend.native(*operands, alpha=alpha, beta=beta)
             return [(out.size, way.native)]
 
-    result = out if direct and not beta else backend.xp.empty(way.shape, way.dtype)
-    outcomes = multiply(way, task, result, request)
-    if beta:
-        backend.update(out, result, alpha, beta)
-    elif alpha != 1:
-        backend.xp.multiply(result, alpha, out=out)
-    elif result is not out:
-        backend.xp.copyto(out, result)
+    if direct and not beta:
+        return _scaled(way, task, out, out, request)
+    if not _is_divisible(way, task, out):
+        return _scaled(way, task, backend.xp.empty(way.shape, way.dtype), out, request)
+    panel, outcomes = _panel(backend, out, _spare(backend, request)), []
+    request = request._replace(spare=min(panel.nbytes, _spare(backend, request)))
+    for rows in runs(len(out), len(panel)):
+        part = out[rows]
+        way = way._replace(shape=part.shape, may_mirror=False)
+        outcomes += _scaled(way, task._replace(a=a[rows]), panel[: len(part)], part, request)
     return outcomes

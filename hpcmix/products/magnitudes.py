@@ -58,7 +58,7 @@ def magnitudes_certificate(pair: Pair) -> Certificate:
     # A kept operand's planes are not to be displaced by these.
     left, right = (side.twin(side.rows) for side in (pair.left, pair.right))
     setting = pair.setting._replace(kept=(False, False))
-    in_blocks(Pair(left, right, setting, pair.capped), form, visit)
+    in_blocks(Pair(left, right, setting, pair.cap), form, visit)
 
     def side(operand: Operand, sums: np.ndarray[tuple[int, ...], np.dtype[np.float64]]) -> Side:
         raised = 4 * LEAST_MAGNITUDE * form.GAIN

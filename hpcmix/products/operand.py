@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
 from hpcmix.core.arrays import Array, Floats, fetch, parts_of
 from hpcmix.products.backend import Backend, Role
@@ -47,6 +48,17 @@ class Operand:
         return other
 
 
+class _KeptSplit(Split):
+    """Freed memory is reused in the stream that took it, so other readers must be done first."""
+
+    streams: list[Any]
+    """The maker's, and then the other readers'."""
+
+    def __del__(self) -> None:
+        for stream in self.streams[1:]:
+            stream.synchronize()
+
+
 class KeptOperand(Operand):
     """Keeps its scan, and the planes of the last format, ready for any stream and any product."""
 
@@ -54,7 +66,7 @@ class KeptOperand(Operand):
 
     def __init__(self, backend: Backend, rows: Array) -> None:
         super().__init__(backend, rows)
-        self._kept: tuple[object, dict[tuple[int, int], Split]] = None, {}
+        self._kept: tuple[object, dict[tuple[int, int], _KeptSplit]] = None, {}
 
     @cached_property
     def scan(self) -> Array:
@@ -70,11 +82,15 @@ class KeptOperand(Operand):
         if kind != (form, role) or (part.start == 0 and block not in kept):
             kept = {}
             self._kept = (form, role), kept
+        stream = self.backend.stream()
         if block not in kept:
             with self.backend.lasting():
-                split = super().split(form, part, role)
+                split = _KeptSplit(*super().split(form, part, role))
+            split.streams = [stream]
             self.backend.synchronize()
             kept[block] = split
+        if stream not in kept[block].streams:
+            kept[block].streams.append(stream)
         return kept[block]
 
     def forget(self) -> None:

@@ -1,5 +1,7 @@
 """One FP64 or complex product of two matrices on one device: choose a way, and carry it out."""
 
+import math
+
 from hpcmix.core.arrays import Array, on_gpu, parts_of, same_view, to_host
 from hpcmix.core.errors import DeviceError
 from hpcmix.core.record import Outcome
@@ -69,11 +71,9 @@ def _emulated(pair: Pair, view: Outlook, request: Request, out: Array) -> Outcom
         return None
     if gpu:
         _last_schemes[kind] = emulation.scheme
-    if finish and guess == emulation.scheme:
-        scheme = finish(out)
-    else:
-        del finish  # frees its memory
-        scheme = emulate(pair, emulation.scheme, out)
+    scheme = finish(out) if finish and guess == emulation.scheme else None
+    del finish  # frees its memory
+    scheme = scheme or emulate(pair, emulation.scheme, out)
     bound = emulation.bound
     if emulation.native_share:
         patch_natively(pair, emulation.rows, emulation.columns, out)
@@ -91,7 +91,7 @@ def _emulated(pair: Pair, view: Outlook, request: Request, out: Array) -> Outcom
 
 
 def _magnitude(rtol: float) -> int:
-    return int(1 / rtol).bit_length() // 4
+    return math.frexp(rtol)[1] // 4
 
 
 def product(left: Operand, right: Operand, out: Array, request: Request) -> Outcome:
@@ -110,7 +110,7 @@ def product(left: Operand, right: Operand, out: Array, request: Request) -> Outc
 
     reason, symmetric = view.reason, bool(shape.symmetry)
     try:
-        pair = Pair(left, right, view.setting, request.cap is not None)
+        pair = Pair(left, right, view.setting, request.cap)
         if view.ladders and (outcome := _emulated(pair, view, request, out)):
             return outcome
         if view.single and multiply_single(backend, left.rows, right.rows, out, shape.symmetry):

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Generic, NamedTuple, TypeVar
 
-from hpcmix.core.arrays import ceil_div
+from hpcmix.core.arrays import ceil_div, even_run
 from hpcmix.products.backend import Role
 from hpcmix.products.formats.base import Format
 from hpcmix.products.rates import Rates
@@ -96,7 +96,7 @@ def _seconds(form: Format, setting: Setting, rows: int, columns: int) -> float:
 
 def _even(count: int, most: int, granule: int) -> int:
     """The size of the fewest equal blocks of at most `most`."""
-    return padded(ceil_div(count, ceil_div(count, most)), granule)
+    return padded(even_run(count, most), granule)
 
 
 def _blockings(form: Format, shape: Shape, workspace: int) -> Iterator[tuple[int, int]]:

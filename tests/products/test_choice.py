@@ -80,7 +80,7 @@ def certified(a):
     """As if these few rows were those of a large product."""
     found, rows = view(HOPPER, (8192, 8192, a.shape[1])), Operand(device(HOPPER), a)
     setting = found.setting._replace(shape=Shape(len(a), len(a), a.shape[1]))
-    return certify(Pair(rows, rows, setting, False), found, "entry")
+    return certify(Pair(rows, rows, setting, None), found, "entry")
 
 
 def test_one_hard_row_goes_native_rather_than_raise_every_rows_moduli(random):

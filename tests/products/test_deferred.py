@@ -7,6 +7,8 @@ import pytest
 
 import hpcmix
 from hpcmix.core.arrays import to_host
+from hpcmix.products import batches
+from hpcmix.products.cpu.backend import CpuBackend
 from tests.products.support import EMULATIONS, multiply, normal, same, spread, within_contract
 from tests.support import U
 
@@ -65,6 +67,20 @@ def test_symmetry_batches_and_scaling(xp, random, parts, method):
         assert same(c, turn(c))
     found = hpcmix.gemm(a[0], a, alpha=2, beta=1, out=a, method=method)
     np.testing.assert_allclose(to_host(found), 2 * host[0] @ host + host, atol=1e-11)
+
+
+@pytest.mark.usefixtures("unsynced")
+@pytest.mark.parametrize("method", EMULATIONS)
+def test_each_group_of_a_batch_decides_for_itself_with_no_wait(xp, random, monkeypatch, method):
+    monkeypatch.setattr(batches, "_JOINED", 100)
+    monkeypatch.setattr(CpuBackend, "synchronize", pytest.fail)
+    a, b = random.uniform(1, 2, (3, 100, 16)), random.uniform(1, 2, (16, 8))
+    a[0, 0] *= 1e-200
+    a[2, :, 0] *= 1e6
+    b[0] *= 1e-6
+    c, call = multiply(xp, a, b, method=method, rtol=1e-6)
+    assert (call.method, call.native_share > 0) == (method, True)
+    np.testing.assert_allclose(c, a @ b, rtol=1e-6)
 
 
 @pytest.mark.usefixtures("unsynced")

@@ -1,12 +1,14 @@
 """Layouts, `out`, blocking and errors: whatever is asked, the same bits."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
 import hpcmix
 from hpcmix.core.arrays import to_host
 from hpcmix.products import blocks
-from tests.products.support import EMULATIONS, normal, same
+from tests.products.support import EMULATIONS, normal, same, within_contract
 from tests.support import U
 
 LAYOUTS = {
@@ -73,6 +75,30 @@ def test_blocks_and_shards_give_the_whole_products_bits(xp, random, parts, metho
         assert len({call.planes for call in log}) == 1
 
 
+@pytest.mark.parametrize("method", ["crt", "slices", "fp16"])
+def test_a_complex_column_of_any_stride(xp, random, method):
+    a, b = normal(random, (3, 5), 2), xp.asarray(normal(random, (5, 9), 2))
+    for width in range(1, 10):
+        column = b[:, :width].copy()[:, :1]
+        assert within_contract(xp, a, column, method=method, rtol=5e-3).method == method
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "beta"),
+    [((2000, 8), (8, 2000), 0), ((2000, 8), (8, 2000), 1), ((500, 8), (1000, 8, 8), 0)],
+)
+def test_a_cap_holds_on_the_cpu(random, left, right, beta):
+    a, b = random.standard_normal(left), random.standard_normal(right)
+    out = np.ones((a @ b).shape)
+    tracemalloc.start()
+    with hpcmix.record() as log:
+        hpcmix.gemm(a, b, beta=beta, out=out, method="crt", rtol=1e-4, workspace=4 << 20)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (log[0].method, peak < 16 << 20 < out.nbytes) == ("crt", True)
+    assert (abs(out - beta - a @ b) <= 1e-4 * (abs(a) @ abs(b))).all()
+
+
 def test_blocks_shrink_when_memory_runs_out(random, monkeypatch):
     a, b = random.standard_normal((600, 20)), random.standard_normal((20, 20))
     wanted, sweep, sizes = hpcmix.matmul(a, b, method="crt"), blocks._sweep, []
@@ -121,6 +147,9 @@ def test_auto_does_not_emulate_on_the_cpu(random):
         (lambda a: hpcmix.prepare(a[0]), r"a has shape \(3,\), but it must be a matrix"),
         (lambda a: hpcmix.gemm(a, a.T, beta=2), "beta = 2.0 needs an out"),
         (lambda a: hpcmix.gemm(a, a.T, alpha=1j), "alpha = 1j, but the result is float64"),
+        (lambda a: hpcmix.gemm(a.astype("f"), a.T.astype("f"), alpha=1e-46), "1e-46, but the res"),
+        (lambda a: hpcmix.gemm(a.astype("F"), a.T.astype("f"), alpha=1e40), "is complex64"),
+        (lambda a: hpcmix.matmul(a, a.T, rtol=1e-310), "rtol = 1e-310 is below"),
         (lambda a: hpcmix.gemm(a, a.T, alpha=a), "alpha must be a Python or NumPy number"),
         (lambda a: hpcmix.exponent_span(a, a.T * np.inf), "b holds Inf or NaN"),
         (lambda a: hpcmix.exponent_span(a, a.T, 0), "block = 0"),

@@ -9,7 +9,7 @@ from tests.products.support import EMULATIONS, normal, same
 
 
 @pytest.mark.parametrize("method", ["auto", *EMULATIONS])
-@pytest.mark.parametrize("workspace", [None, 16 << 20], ids=["whole", "in blocks"])
+@pytest.mark.parametrize("workspace", [None, 20 << 20], ids=["whole", "in blocks"])
 def test_it_stands_for_a_snapshot_on_either_side(xp, random, parts, method, workspace):
     a, x, y = (xp.asarray(normal(random, s, parts)) for s in ((600, 40), (40, 9), (2, 3, 600)))
     changing = a.copy()

@@ -32,3 +32,8 @@ def test_it_is_exact_and_coarsening_never_underestimates(xp, seed):
 def test_a_zero_is_not_skipped_in_a_blocks_least_exponent(xp):
     x, y = xp.asarray([[1536, 1.25, 0, 0]]), xp.asarray([[0], [1.75], [0], [0]])
     assert hpcmix.exponent_span(x, y) == hpcmix.exponent_span(x, y, block=2) == 10
+
+
+def test_a_complex_entry_near_overflow_still_counts(xp):
+    x, y = xp.asarray([[1e308 + 1e308j, 1]]), xp.asarray([[0], [1.0]])
+    assert hpcmix.exponent_span(x, y) in (1023, 1024)

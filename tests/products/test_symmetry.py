@@ -55,3 +55,10 @@ def test_rows_that_go_native_keep_the_symmetry(xp, random, parts):
         assert (call.symmetric, call.native_share) == (True, pytest.approx(1 - 0.95**2))
         c = hpcmix.matmul(a, turn(a), method="crt")
         assert same(c, turn(c))
+
+
+def test_a_misaligned_matrix_keeps_the_symmetry(random):
+    a = np.zeros(9 * 65 * 8 + 1, "B")[1:].view("d").reshape(9, 65)
+    a[...] = random.standard_normal(a.shape)
+    c = hpcmix.matmul(a, a.T)
+    assert same(c, c.T)

@@ -61,8 +61,8 @@ class CpuBackend(Measuring, Residues, Slicing):
             self.update(out, left @ right.T, alpha, beta)
             return
         if symmetry == Symmetry.SYMMETRIC:
-            # NumPy calls syrk, and mirrors, for a contiguous array and its own transpose.
-            left = right = left if left.flags.forc else np.ascontiguousarray(left)
+            # NumPy calls syrk, and mirrors, for a plain array and its own transpose.
+            left = right = left if left.flags.forc and left.flags.aligned else left.copy()
         np.matmul(left, right.T, out=out)
         if symmetry == Symmetry.HERMITIAN:
             self.mirror(out, symmetry)
@@ -125,6 +125,9 @@ class CpuBackend(Measuring, Residues, Slicing):
 
     def pin(self, array: Array) -> Array:
         return array
+
+    def stream(self) -> None:
+        return None
 
     def synchronize(self) -> None:
         pass

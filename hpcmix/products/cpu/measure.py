@@ -61,10 +61,11 @@ def _scan(rows: Array) -> Floats:
 class Measuring:
     @np.errstate(all="ignore")  # rows with Inf or NaN are scanned too
     def scan(self, rows: Array) -> Floats:
-        return np.concatenate([_scan(rows[chunk]) for chunk in chunks(rows)], axis=1)
+        sampled = scan.SAMPLES * scan.LANES
+        return np.concatenate([_scan(rows[chunk]) for chunk in chunks(rows, sampled)], axis=1)
 
     def least_sums(self, sums: Array, keys: Array, m: int) -> Array:
-        total = sums[0].sum(axis=0)
+        total = sums[0, 0]
         total[total == 0] = np.inf
         blame_row = keys[:m, None] <= keys[None, m:]
         by_row = total.min(axis=1, where=blame_row, initial=np.inf)
@@ -74,7 +75,8 @@ class Measuring:
     def exponents(self, rows: Array, size: int) -> Array:
         starts, entries = np.arange(0, rows.shape[1], size), sizes(rows).T
         ends = np.stack([pick.reduceat(entries, starts) for pick in (np.maximum, np.minimum)])
-        return np.where(ends == 0, scan.NO_EXPONENT, np.frexp(ends)[1] - 1).astype(np.int32)
+        found = np.where(ends < np.inf, np.frexp(ends)[1] - 1, 1024)  # a complex size may overflow
+        return np.where(ends == 0, scan.NO_EXPONENT, found).astype(np.int32)
 
     def span(self, left: Array, right: Array) -> Array:
         worst = np.int32(0)

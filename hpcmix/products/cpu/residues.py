@@ -4,7 +4,7 @@ import numpy as np
 
 from hpcmix.core.arrays import Array, Floats
 from hpcmix.products.backend import Role
-from hpcmix.products.cpu.exact import byte_product, chunks, parts
+from hpcmix.products.cpu.exact import chunks, parts, plane_product
 from hpcmix.products.moduli import Basis, balanced
 from hpcmix.products.scan import scales_under
 from hpcmix.products.shape import Shape, Symmetry
@@ -62,11 +62,11 @@ class Residues:
         if out is None:
             out = np.empty((*left.shape[:3], shape.n), np.uint8)
         swap = shape.symmetry == Symmetry.HERMITIAN
-        for at in range(moduli.start, moduli.stop):
+        for at, p in enumerate(basis.moduli[moduli], moduli.start):
             for plane, a in enumerate(left[at]):
                 b = a if shape.symmetry == Symmetry.SYMMETRIC else right[at, plane ^ swap]
-                total, p = byte_product(a, b), basis.moduli[at]
-                out[at, plane] = total - p * np.floor(total / p)
+                for tile, total in plane_product(a, b):
+                    out[at, plane][tile] = total - p * np.floor(total / p)
         return out
 
     @np.errstate(all="ignore")

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from hpcmix.core.arrays import Array, runs
+from hpcmix.core.arrays import Array
 from hpcmix.products.backend import Form
-from hpcmix.products.cpu.exact import byte_product, chunks
+from hpcmix.products.cpu.exact import chunks, plane_product
 from hpcmix.products.cpu.measure import sizes
 from hpcmix.products.scan import LEAST_MAGNITUDE
-from hpcmix.products.shape import CHUNK, Shape
+from hpcmix.products.shape import Shape
 
 
 def _magnitudes(rows: Array, scales: Array) -> Array:
@@ -40,10 +40,8 @@ class Slicing:
         sums = np.zeros((count[0], 1, left.shape[1], right.shape[1]))
         for diagonal, (total,) in enumerate(sums):
             for a, b in zip(left[: diagonal + 1], right[diagonal::-1], strict=True):
-                if a.dtype == np.int8:
-                    total += byte_product(a, b)
-                else:
-                    total += sum(a[:, run] @ b[:, run].T for run in runs(a.shape[1], CHUNK))
+                for tile, more in plane_product(a, b):
+                    total[tile] += more
         return sums
 
     @np.errstate(all="ignore")

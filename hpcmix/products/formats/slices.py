@@ -61,7 +61,7 @@ def _as_real(stages: Stages, rows: Array, role: Role) -> Array:
     real = stages.xp.empty((len(rows), 2, rows.shape[1], 2))
     real[:, 0, :, 0] = real[:, 1, :, 1] = rows.real
     real[:, 1, :, 0] = rows.imag
-    stages.xp.negative(rows.imag, out=real[:, 0, :, 1])
+    stages.xp.multiply(rows.imag, -1.0, out=real[:, 0, :, 1])  # NumPy's negative misreads strides
     return real.reshape(2 * len(rows), -1)
 
 

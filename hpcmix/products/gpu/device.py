@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from functools import cached_property, lru_cache
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import triton
@@ -45,11 +45,14 @@ class GpuBackend(KernelStages, Memory):
             "T product, T alpha, T beta", "T out", "out = alpha * product + beta * out", "update"
         )
 
+    def stream(self) -> Any:
+        return self.xp.cuda.get_current_stream()
+
     def synchronize(self) -> None:
-        self.xp.cuda.get_current_stream().synchronize()
+        self.stream().synchronize()
 
     def capturing(self) -> bool:
-        return bool(self.xp.cuda.get_current_stream().is_capturing())
+        return bool(self.stream().is_capturing())
 
     @contextmanager
     def aside(self) -> Iterator[None]:

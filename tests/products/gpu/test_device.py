@@ -147,14 +147,39 @@ def test_the_peak_stays_flat_under_a_cap(cp, random, peak):
     assert close(c[:m, :n], a[:m, :k], b[:k, :n])
 
 
-def test_a_product_too_large_for_free_memory_is_blocked(cp):
+@pytest.mark.parametrize(("method", "free"), [("crt", 100 << 20), ("slices", 400 << 20)])
+def test_a_product_too_large_for_free_memory_is_blocked(cp, method, free):
     a, b, c = cp.random.RandomState(0).standard_normal((3, 4096, 4096))
-    wanted, pool = hpcmix.matmul(a, b, method="crt"), cp.cuda.MemoryPool()
-    pool.set_limit(100 << 20)
+    wanted, pool = hpcmix.matmul(a, b, method=method), cp.cuda.MemoryPool()
+    pool.set_limit(free)
     with cp.cuda.using_allocator(pool.malloc), hpcmix.record() as log:
-        hpcmix.matmul(a, b, method="crt", out=c)
+        hpcmix.matmul(a, b, method=method, out=c)
+        hpcmix.gemm(a, b, beta=1, method=method, out=c)
+    assert [call.method for call in log] == [method] * 2
+    assert cp.array_equal(c, 2 * wanted)
+
+
+@pytest.mark.parametrize("shape", [(64, 4000), (500, 64, 8)])
+def test_results_larger_than_a_workspace_array_pass_through_it(cp, shape):
+    random = cp.random.RandomState(0)
+    a, b = random.standard_normal((4000, 64)), random.standard_normal(shape)
+    out = cp.zeros((a @ b).shape)
+    with hpcmix.precision(method="crt", workspace=cp.empty(32 << 20, "B")), hpcmix.record() as log:
+        hpcmix.gemm(a, b, beta=b.ndim == 2, out=out)
     assert log[0].method == "crt"
-    assert cp.array_equal(c, wanted)
+    assert close(out, a, b)
+
+
+def test_prepared_planes_outlast_their_readers_in_other_streams(cp):
+    a, b = cp.random.RandomState(0).standard_normal((2, 4096, 4096))
+    prepared, other = hpcmix.prepare(a), cp.cuda.Stream(non_blocking=True)
+    with hpcmix.precision(method="slices"):
+        wanted = (prepared @ b).get()
+        with other:
+            found = prepared @ b
+        hpcmix.matmul(prepared, b[:, :8], method="crt")
+        assert other.done
+    assert same(found, wanted)
 
 
 @pytest.mark.parametrize("method", ["auto", "crt"])
