@@ -123,6 +123,9 @@ class Backend(Stages, Protocol):
     ) -> None:
         """BLAS in the operands' own type. A symmetry, which rules out scaling, comes out exact."""
 
+    def halves_natively(self, shape: Shape) -> bool:
+        """Whether `native` is much faster on this shape if it is told that it is Hermitian."""
+
     def native_if_adjoint(self, left: Array, right: Array, out: Array) -> None:
         """A complex product that is exactly Hermitian if `left` is the conjugate of `right`."""
 

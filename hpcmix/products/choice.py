@@ -13,7 +13,7 @@ from hpcmix.products.formats.base import Ladder
 from hpcmix.products.formats.crt import crt_ladder
 from hpcmix.products.formats.slices import halves_ladder, slices_ladder
 from hpcmix.products.schedule import Setting, native_seconds, scan_seconds, schedule
-from hpcmix.products.shape import Shape
+from hpcmix.products.shape import Shape, Symmetry
 from hpcmix.products.single import single_bound, single_bytes
 
 # Below this, emulation's launches alone outlast a native product on any GPU.
@@ -62,11 +62,6 @@ class Outlook(NamedTuple):
     @property
     def native(self) -> bool:
         return not (self.ladders or self.single)
-
-    @property
-    def lengthy(self) -> bool:
-        """Whether a native product takes so long that a wait for the device counts for little."""
-        return self.baseline < math.inf
 
 
 def beyond_native(shape: Shape, request: Request) -> bool:
@@ -136,3 +131,11 @@ def outlook(
     if not (backend.emulates or single):
         return Outlook(setting, rtol, "native is faster on this device")
     return _weighed(backend, Outlook(setting, rtol, ""), request.bound, single)
+
+
+def outlook_if_hermitian(backend: Backend, shape: Shape, request: Request) -> Outlook | None:
+    """None unless knowing that the product is Hermitian would repay a wait to find out."""
+    if not (request.sync and shape.parts == 2 and shape.m == shape.n):
+        return None
+    view = outlook(backend, shape._replace(symmetry=Symmetry.HERMITIAN), request)
+    return view if not view.native or backend.halves_natively(shape) else None

@@ -12,7 +12,7 @@ from hpcmix.products.batches import Side, steps
 from hpcmix.products.choice import Request
 from hpcmix.products.deferred import deferred
 from hpcmix.products.operand import Operand
-from hpcmix.products.product import may_be_hermitian, product
+from hpcmix.products.product import found_symmetry, may_be_hermitian, product
 from hpcmix.products.route import Route, is_fp64
 from hpcmix.products.shape import Symmetry
 
@@ -40,17 +40,24 @@ def suspected_symmetry(way: Route, a: Array, b: Array) -> Symmetry:
     return Symmetry.HERMITIAN if may_be_hermitian(a, b) else Symmetry.NONE
 
 
-def mirrored_at_once(way: Route, a: Array, b: Array, out: Array, suspected: Symmetry) -> bool:
-    """Do a native product that may have a symmetry, unless it needs a copy or deserves a look."""
+def mirrored_at_once(
+    way: Route, a: Array, b: Array, out: Array, symmetry: Symmetry
+) -> Symmetry | None:
+    """Do a native product that has this suspected symmetry, and return the one that is known.
+
+    None if it takes the long way after all: to copy an operand, or to emulate.
+    """
     if not (a.dtype == b.dtype == way.dtype and a.flags.forc and b.flags.forc):
-        return False
-    if suspected == Symmetry.SYMMETRIC:
-        way.backend.native(a, a, out, suspected)
-    elif way.lengthy:
-        return False
-    else:
-        way.backend.native_if_adjoint(a, b.T, out)
-    return True
+        return None
+    if symmetry == Symmetry.HERMITIAN:
+        if not way.if_hermitian:
+            way.backend.native_if_adjoint(a, b.T, out)
+            return Symmetry.NONE
+        symmetry = found_symmetry(way.backend, a, b.T)
+        if symmetry and not way.if_hermitian.native:
+            return None
+    way.backend.native(a, b.T, out, symmetry)
+    return symmetry
 
 
 def _side(backend: Backend, kept: Operand | None, dtype: object, sync: bool) -> Side:
@@ -71,14 +78,14 @@ def multiply(way: Route, task: Task, out: Array, request: Request) -> Outcomes:
     """a @ b, into an `out` that `_is_direct`."""
     backend, (a, b, kept, _, _) = way.backend, task
     suspected = suspected_symmetry(way, a, b)
-    turned = suspected == Symmetry.SYMMETRIC
     if way.native:
         own = any(kept) or (not request.sync and backend.capturing())
         if not ((own or suspected) and is_fp64(way.dtype) and a.size and b.size):
             backend.matmul(a, b, out)
             return [(out.size, way.native)]
-        if not own and out.flags.c_contiguous and mirrored_at_once(way, a, b, out, suspected):
-            return [(out.size, replace(way.native, symmetric=turned))]
+        plain = not own and out.flags.c_contiguous
+        if plain and (known := mirrored_at_once(way, a, b, out, suspected)) is not None:
+            return [(out.size, replace(way.native, symmetric=bool(known)))]
 
     left, right = (_side(backend, side, way.dtype, request.sync) for side in kept)
     run = product if request.sync else deferred
@@ -88,7 +95,7 @@ def multiply(way: Route, task: Task, out: Array, request: Request) -> Outcomes:
         products = steps(a, b, out, left, right, request)
         return [(step[2].size, run(*step, request)) for step in products]
     rows = left(a)
-    if turned:
+    if suspected == Symmetry.SYMMETRIC:
         columns = Operand(backend, rows.rows)
     else:
         columns = Operand(backend, rows.rows.T) if b is a and not kept[1] else right(b.T)

@@ -72,7 +72,7 @@ def _at_once(a: Any, b: Any, out: Any, plan: Plan, firm: bool) -> Array | None:
     if plan.workspace is not None or not way.shape:
         return None
     out = way.backend.xp.ndarray(way.shape, way.dtype) if out is None else out
-    if not (suspected and mirrored_at_once(way, a, b, out, suspected)):
+    if not suspected or mirrored_at_once(way, a, b, out, suspected) is None:
         multiply(way, Task(a, b, (None, None), 1, 0), out, request)
     return out
 

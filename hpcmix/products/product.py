@@ -8,7 +8,14 @@ from hpcmix.core.record import Outcome
 from hpcmix.products.backend import Backend
 from hpcmix.products.blocks import Pair, emulate, head_start, patch_natively
 from hpcmix.products.bounds import native_bound
-from hpcmix.products.choice import Outlook, Request, beyond_native, outlook, refusal
+from hpcmix.products.choice import (
+    Outlook,
+    Request,
+    beyond_native,
+    outlook,
+    outlook_if_hermitian,
+    refusal,
+)
 from hpcmix.products.formats.base import Scheme
 from hpcmix.products.operand import Operand
 from hpcmix.products.shape import Shape, Symmetry
@@ -43,12 +50,11 @@ def natively(backend: Backend, left: Array, right: Array, out: Array, symmetry: 
         backend.native(left, right, out, symmetry)
 
 
-def _found_symmetry(left: Operand, right: Operand) -> Symmetry:
+def found_symmetry(backend: Backend, a: Array, b: Array) -> Symmetry:
     """Of a matrix times its adjoint, which covers the square of a symmetric or Hermitian one."""
-    a, b = left.rows, right.rows
     if a.shape != b.shape or not (parts_of(a) == 2 or same_view(a, b.T)):
         return Symmetry.NONE
-    if to_host(left.backend.differences(a, b)).any():
+    if to_host(backend.differences(a, b)).any():
         return Symmetry.NONE
     return Symmetry.HERMITIAN if parts_of(a) == 2 else Symmetry.SYMMETRIC
 
@@ -101,8 +107,11 @@ def product(left: Operand, right: Operand, out: Array, request: Request) -> Outc
     """
     backend, shape = left.backend, evident_shape(left.rows, right.rows)
     view = outlook(backend, shape, request, (left.keeps, right.keeps))
-    curious = not view.native or (view.lengthy and may_be_hermitian(left.rows, right.rows.T))
-    if curious and not shape.symmetry and (symmetry := _found_symmetry(left, right)):
+    a, b = left.rows, right.rows
+    curious = not view.native or (
+        may_be_hermitian(a, b.T) and outlook_if_hermitian(backend, shape, request)
+    )
+    if curious and not shape.symmetry and (symmetry := found_symmetry(backend, a, b)):
         shape = shape._replace(symmetry=symmetry)
         view = outlook(backend, shape, request, (left.keeps, False))
         if symmetry == Symmetry.SYMMETRIC:

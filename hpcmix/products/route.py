@@ -13,7 +13,7 @@ from hpcmix.products.arguments import result_shape
 from hpcmix.products.backend import Backend
 from hpcmix.products.batches import step_shape
 from hpcmix.products.bounds import native_bound
-from hpcmix.products.choice import Request, outlook
+from hpcmix.products.choice import Outlook, Request, outlook, outlook_if_hermitian
 from hpcmix.products.cpu.backend import CpuBackend
 
 Size = tuple[int, ...]
@@ -28,7 +28,7 @@ class Route(NamedTuple):
     """Set if the array library's own product serves, unless it has a symmetry."""
     may_mirror: bool = False
     """Whether the shapes and types leave room for a symmetry."""
-    lengthy: bool = False
+    if_hermitian: Outlook | None = None
 
 
 @cache
@@ -74,4 +74,5 @@ def route(
     view = outlook(backend, step, request)
     native = Outcome.floating(native_bound(step.k, step.parts), view.reason)
     may_mirror = len(a) == 2 and a == b[::-1]
-    return Route(backend, shape, dtype, native if view.native else None, may_mirror, view.lengthy)
+    hermitian = outlook_if_hermitian(backend, step, request) if may_mirror else None
+    return Route(backend, shape, dtype, native if view.native else None, may_mirror, hermitian)

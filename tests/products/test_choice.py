@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import hpcmix
-from hpcmix.products import choice, route, tiers
+from hpcmix.products import choice, product, route, tiers
 from hpcmix.products.blocks import Pair
 from hpcmix.products.choice import Request, outlook
 from hpcmix.products.cpu.backend import CpuBackend
@@ -67,13 +67,22 @@ def test_auto_runs_fp32_on_a_cpu(random, monkeypatch):
     route.route.cache_clear()
 
 
-def test_a_lengthy_native_product_is_first_checked_for_being_hermitian(random, monkeypatch):
-    monkeypatch.setattr(choice, "_LEAST_WORK", 0)
-    monkeypatch.setattr(route, "backend_of", lambda _: device(HOPPER._replace(latency=0)))
-    a = normal(random, (13, 7), 2)
-    call = within_contract(np, a, a.conj().T, method="auto")
-    assert (call.method, call.symmetric) == ("native", True)
+def test_a_product_that_pays_only_if_hermitian_is_looked_at(random, monkeypatch):
+    backend, a = device(HOPPER), normal(random, (13, 7), 2)
+    monkeypatch.setattr(route, "backend_of", lambda _: backend)
+    for module in (route, product, choice):  # as if it were this large
+        monkeypatch.setattr(module, "outlook", at_size(8192, 8192, 200))
+    assert within_contract(np, a, a.conj().T, method="auto", rtol=1e-14).method == "crt"
+    assert within_contract(np, a, 2 * a.conj().T, method="auto", rtol=1e-14).method == "native"
     route.route.cache_clear()
+
+
+def at_size(m, n, k):
+    def weighed(backend, shape, *rest):
+        large = outlook(backend, shape._replace(m=m, n=n, k=k), *rest)
+        return large._replace(setting=large.setting._replace(shape=shape))
+
+    return weighed
 
 
 def certified(a):

@@ -16,7 +16,7 @@ from hpcmix.products.cpu.measure import Measuring
 from hpcmix.products.cpu.residues import Residues
 from hpcmix.products.cpu.slices import Slicing
 from hpcmix.products.rates import Rates, remembered
-from hpcmix.products.shape import Symmetry
+from hpcmix.products.shape import Shape, Symmetry
 
 _PROBE_SIZE = 1024
 _MIRRORED = 128  # rows at a time
@@ -68,6 +68,9 @@ class CpuBackend(Measuring, Residues, Slicing):
             self.mirror(out, symmetry)
         if alpha != 1:
             out *= alpha
+
+    def halves_natively(self, shape: Shape) -> bool:
+        return False
 
     def native_if_adjoint(self, left: Array, right: Array, out: Array) -> None:
         np.matmul(left, right.T, out=out)

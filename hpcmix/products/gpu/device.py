@@ -24,6 +24,7 @@ from hpcmix.products.shape import Shape, Symmetry
 _OLDEST = 80  # Triton's INT8 tensor-core products need Ampere or later
 _LATENCY = 300e-6  # roughly the host's work that no kernel hides
 _PROBE = Shape(2048, 4096, 2048)
+_CRAMPED = Rates(1e14, 1e14, 1e12, 1e12, 1e12)  # with no room to measure, emulation never pays
 _SETTLING = 0.25  # seconds
 _SYRK_ROWS = 2048  # with fewer, syrk leaves much of the GPU idle
 _SHALLOW = 256  # up to this k, a pass to mirror a result costs more than our own kernel loses
@@ -100,6 +101,9 @@ class GpuBackend(KernelStages, Memory):
             blas.multiply(left, None if half else right, out, alpha, beta)
         if symmetry:
             self.mirror(out, symmetry)
+
+    def halves_natively(self, shape: Shape) -> bool:
+        return self.emulates and shape.k <= _SHALLOW and shape.m >= _SYRK_ROWS
 
     def native_if_adjoint(self, left: Array, right: Array, out: Array) -> None:
         if max(left.shape) <= _SHALLOW and self.emulates:  # one launch, not three
@@ -178,5 +182,11 @@ class GpuBackend(KernelStages, Memory):
             f"{__version__}, CuPy {self.xp.__version__}, Triton {triton.__version__}, "
             f"{'pedantic' if blas.EMULATING else 'default'} cuBLAS"
         )
-        with self.aside():
-            return remembered(identity, self._measure)
+        try:
+            with self.aside():
+                return remembered(identity, self._measure)
+        except MemoryError:
+            return _CRAMPED
+        finally:
+            if not self.capturing():
+                self.xp.get_default_memory_pool().free_all_blocks(self._side_stream)

@@ -16,7 +16,7 @@ LEAST = _tile(64, 128, 8)
 SPAN = {"SIZE": 64, "num_warps": 4}
 FP64 = {
     1: {"SIZE": 64, "STEP": 16, "num_warps": 4, "num_stages": 3},
-    2: {"SIZE": 32, "STEP": 16, "num_warps": 4, "num_stages": 3},
+    2: {"SIZE": 16, "STEP": 16, "num_warps": 1, "num_stages": 2},
 }
 """By parts."""
 SQUARE = 32

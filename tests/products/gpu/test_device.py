@@ -6,6 +6,7 @@ import pytest
 
 import hpcmix
 from hpcmix.core.devices import require_cupy
+from hpcmix.products.choice import Request, outlook
 from hpcmix.products.formats.crt import Crt, crt_ladder
 from hpcmix.products.formats.slices import Halves, Magnitudes, slices_ladder
 from hpcmix.products.route import backend_of
@@ -29,8 +30,9 @@ def backend():
 
 
 @pytest.fixture
-def peak(cp):
-    """The bytes that a fresh pool has taken from the device."""
+def peak(cp, backend):
+    """The bytes that a fresh pool has taken from the device, once its rates are known."""
+    assert backend.rates
     pool = cp.cuda.MemoryPool()
     with cp.cuda.using_allocator(pool.malloc):
         yield pool.total_bytes
@@ -189,6 +191,18 @@ def test_one_matrix_is_never_copied_for_a_batch(cp, peak, method):
     for a in (one, cp.broadcast_to(one, (1000, 2000, 2000))):
         assert close(hpcmix.matmul(a, many, method=method)[-1], one, many[-1])
     assert peak() < 20 * one.nbytes
+
+
+def test_a_gpu_too_full_to_measure_stays_native(cp, tmp_path, monkeypatch):
+    from hpcmix.products.gpu.device import GpuBackend
+
+    monkeypatch.setenv("HPCMIX_CACHE", str(tmp_path))
+    backend, pool = GpuBackend(0), cp.cuda.MemoryPool()
+    pool.set_limit(1 << 20)
+    with cp.cuda.using_allocator(pool.malloc):
+        request = Request(None, "entry", "auto", None, firm=False, sync=True)
+        assert outlook(backend, Shape(8192, 8192, 8192), request).native
+    assert not list(tmp_path.iterdir())
 
 
 def test_work_follows_the_current_stream(cp, random):
