@@ -83,7 +83,7 @@ def test_bad_input_gives_one_message_and_fails_every_rank(tmp_path, message):
         ("job = density", [], "line 1"),
         ('job = "density"', ["--set", "tolerance=nan"], "tolerance = nan"),
         ('job = "density"', ["--set", "tolerence=1e-3"], "did you mean tolerance?"),
-        ('job = "density"', ["--set", "method=fast"], "'auto', 'native' or 'crt'"),
+        ('job = "density"', ["--set", "method=fast"], "should be 'auto', 'native', 'crt'"),
         ('job = "density"\ncheckpoint_seconds = false', [], "must be a number"),
         ('job = "density"', ["--set", "tolerance"], "KEY=VALUE"),
     ],

@@ -71,7 +71,7 @@ def test_a_product_that_pays_only_if_hermitian_is_looked_at(random, monkeypatch)
     backend, a = device(HOPPER), normal(random, (13, 7), 2)
     monkeypatch.setattr(route, "backend_of", lambda _: backend)
     for module in (route, product, choice):  # as if it were this large
-        monkeypatch.setattr(module, "outlook", at_size(4096, 4096, 512))
+        monkeypatch.setattr(module, "outlook", at_size(8192, 8192, 300))
     assert within_contract(np, a, a.conj().T, method="auto", rtol=1e-13).method == "crt"
     assert within_contract(np, a, 2 * a.conj().T, method="auto", rtol=1e-13).method == "native"
     route.route.cache_clear()

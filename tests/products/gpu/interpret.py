@@ -72,7 +72,13 @@ class Interpreter:
             total = values(a).astype("d") @ values(b).astype("d") + sums.data
             return interpreter.TensorHandle(total.astype(sums.data.dtype), sums.dtype.scalar)
 
+        store = interpreter.InterpreterBuilder.create_masked_store
+
+        def masked_store(builder, at, value, mask, *rest):  # a broadcast comparison loses its type
+            store(builder, at, value, interpreter.TensorHandle(mask.data != 0, tl.int1), *rest)
+
         interpreter._patch_lang_tensor = patch_index
+        interpreter.InterpreterBuilder.create_masked_store = masked_store
         interpreter.InterpreterBuilder.create_dot = dot
         split.dot_bytes = dot_bytes
 
