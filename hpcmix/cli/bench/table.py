@@ -14,7 +14,7 @@ from hpcmix.cli.bench.timing import Entry, in_turn, sustained
 from hpcmix.core.devices import require_cupy, visible_gpus
 from hpcmix.core.errors import InputError
 
-_ROW = "{:<30}{:>9}{:>8}{:>9}  {:<12}{:>7}{:>11}  {}"
+_ROW = "{:<30}{:>9}{:>10}{:>9}  {:<12}{:>7}{:>11}  {}"
 _HEADINGS = "work", "ms", "TFLOPS", "peer ms", "peer", "speedup", "cuBLAS ADP", ""
 
 
