@@ -15,7 +15,8 @@ from hpcmix.core.errors import (
     StorageError,
 )
 from hpcmix.core.plan import precision
-from hpcmix.core.record import Call, record
+from hpcmix.core.record import Call, KernelCall, record
+from hpcmix.core.split import Split
 from hpcmix.products.matmul import exponent_span, gemm, matmul, prepare
 from hpcmix.products.prepared import Prepared
 
@@ -25,32 +26,53 @@ if TYPE_CHECKING:
     from hpcmix.cluster.result import Result
     from hpcmix.cluster.run import run
     from hpcmix.cluster.shard import RowMatrix, Shard
+    from hpcmix.control.assignment import assign
+    from hpcmix.control.bisection import Bisecting, bisect
+    from hpcmix.control.sweep import Trial, sweep
     from hpcmix.io.arrays import load
+    from hpcmix.kernels.convert import convert
+    from hpcmix.kernels.kernel import Kernel, kernel
+    from hpcmix.kernels.language import atomic_add, loop, sum
     from hpcmix.solvers.density import Density
+    from hpcmix.solvers.hotspot import Hotspot
+    from hpcmix.solvers.nbody import Nbody
 
 __version__ = "0.1.0"
 
-# These need SciPy, h5py or pydantic, so they are imported when first used.
+# These need SciPy, h5py, pydantic or ml_dtypes, so they are imported when first used.
 _LAZY = {
     "cluster.controller": ("Progress",),
     "cluster.job": ("Answer", "Job", "Outlook", "Solver", "Source"),
     "cluster.result": ("Result",),
     "cluster.run": ("run",),
     "cluster.shard": ("RowMatrix", "Shard"),
+    "control.assignment": ("assign",),
+    "control.bisection": ("Bisecting", "bisect"),
+    "control.sweep": ("Trial", "sweep"),
     "io.arrays": ("load",),
+    "kernels.convert": ("convert",),
+    "kernels.kernel": ("Kernel", "kernel"),
+    "kernels.language": ("atomic_add", "loop", "sum"),
     "solvers.density": ("Density",),
+    "solvers.hotspot": ("Hotspot",),
+    "solvers.nbody": ("Nbody",),
 }
 
 __all__ = [
     "AccuracyError",
     "Answer",
+    "Bisecting",
     "Call",
     "ClusterError",
     "Density",
     "DeviceError",
+    "Hotspot",
     "HpcmixError",
     "InputError",
     "Job",
+    "Kernel",
+    "KernelCall",
+    "Nbody",
     "Outlook",
     "Prepared",
     "Progress",
@@ -59,15 +81,25 @@ __all__ = [
     "Shard",
     "Solver",
     "Source",
+    "Split",
     "StorageError",
+    "Trial",
+    "assign",
+    "atomic_add",
+    "bisect",
+    "convert",
     "exponent_span",
     "gemm",
+    "kernel",
     "load",
+    "loop",
     "matmul",
     "precision",
     "prepare",
     "record",
     "run",
+    "sum",
+    "sweep",
 ]
 
 

@@ -45,7 +45,7 @@ def _assignment(text: str) -> tuple[str, Any]:
 
 @app.command()
 def run(
-    job: Annotated[str, typer.Argument(help="A TOML job file, or a built-in name: density.")],
+    job: Annotated[str, typer.Argument(help="A TOML job file, or density, hotspot or nbody.")],
     out: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="The output directory.", show_default="results/JOB"),
@@ -81,6 +81,9 @@ def bench(
         list[str] | None,
         typer.Option(metavar="TEXT", help="Run the rows that have this in their name; repeatable."),
     ] = None,
+    kernels: Annotated[
+        bool, typer.Option("--kernels", help="Time the nine kernels instead. It needs a GPU.")
+    ] = False,
     hamiltonian: Annotated[
         str | None, typer.Option(help="The input for density.", show_default="tight binding")
     ] = None,
@@ -90,8 +93,10 @@ def bench(
     seconds: Annotated[float, typer.Option(min=0, help="How long to time each contender.")] = 2.0,
 ) -> None:
     """Time hpcmix beside the fastest FP64 alternative on this machine."""
+    from hpcmix.cli.bench.kernels.table import kernel_tables
     from hpcmix.cli.bench.table import benchmark
 
     with _reported():
-        for line in benchmark(size, only or [], hamiltonian, occupied, seconds):
+        products = benchmark(size, only or [], hamiltonian, occupied, seconds)
+        for line in kernel_tables(only or [], seconds) if kernels else products:
             typer.echo(line)

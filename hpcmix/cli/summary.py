@@ -25,7 +25,8 @@ def _arithmetic(result: Result) -> str:
         arithmetic(method, " to ".join(map(str, sorted({min(counts), max(counts)}))))
         for method, counts in planes.items()
     )
-    return f"{emulated / flops:.0%} emulated with {ways}, {speed}"
+    how = "emulated with" if any(map(any, planes.values())) else "in"
+    return f"{emulated / flops:.0%} {how} {ways}, {speed}"
 
 
 def _steps(result: Result) -> str:
@@ -40,7 +41,7 @@ def _steps(result: Result) -> str:
 def _time(result: Result) -> str:
     in_products = sum(max(r["product_seconds"] for r in e["reports"]) for e in result.rounds)
     parts = [
-        f"{name} {seconds:.3f}" + (f" (products {in_products:.3f})" if name == "solve" else "")
+        f"{name} {seconds:.3f}" + (f" (computing {in_products:.3f})" if name == "solve" else "")
         for name, seconds in result.seconds.items()
     ]
     return f"{sum(result.seconds.values()):.3f} s: {', '.join(parts)}"
@@ -53,7 +54,7 @@ def summary(result: Result) -> str:
         "error": f"at most {result.error:.1e}, for a tolerance of {result.identity['tolerance']:g}",
         "checks": ", ".join(f"{name} {value:.3g}" for name, value in result.checks.items()),
         "steps": _steps(result),
-        "products": _arithmetic(result),
+        "compute": _arithmetic(result),
         "time": _time(result),
     }
     return "\n".join(f"{label:9}{text}" for label, text in rows.items())

@@ -14,7 +14,11 @@ from hpcmix.cluster.job import Checked, Job, unknown_key
 from hpcmix.core.errors import InputError
 from hpcmix.core.plan import Device, Method
 
-BUILT_IN = {"density": "hpcmix.solvers.density:Density"}
+BUILT_IN = {
+    "density": "hpcmix.solvers.density:Density",
+    "hotspot": "hpcmix.solvers.hotspot:Hotspot",
+    "nbody": "hpcmix.solvers.nbody:Nbody",
+}
 
 
 class Settings(Checked):

@@ -20,6 +20,7 @@ from hpcmix.control.budget import Report, RoundPlan
 from hpcmix.core import devices
 from hpcmix.core.plan import precision
 from hpcmix.core.record import record
+from hpcmix.core.split import Split
 
 _TIGHTEST = 2.0**-53  # as an ambient rtol, this means "at least FP64"
 _LOOSEST = 1e-2
@@ -66,6 +67,7 @@ class Runner:
             # Only the bound by entries is as good as FP64 on matrices that decay.
             bound="entry" if rtol == _TIGHTEST else "norm",
             method=self._settings.method,
+            split=Split(),  # whatever plan surrounds the run
             device="cpu" if self._shard.xp is np else "gpu",
         )
 

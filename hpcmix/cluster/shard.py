@@ -1,9 +1,10 @@
 """A job's view of the machine: one shard among several, and matrices shared out by rows."""
 
 import hashlib
+import math
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import ModuleType
 from typing import Any
 
@@ -26,6 +27,14 @@ def _digest(rows: Floats, first: int) -> int:
         hasher.update(row.data)
         total ^= int.from_bytes(hasher.digest())
     return total
+
+
+def _squared(name: str, stored: Stored) -> Stored:
+    if stored.shape[1:] not in ((), (1,)) or not (count := math.prod(stored.shape)):
+        return stored
+    if (side := math.isqrt(count)) ** 2 != count:
+        raise InputError(f"{name} is a column of {count} values, which is not a square grid")
+    return Stored(stored.label, stored.read().reshape(side, side))
 
 
 @dataclass
@@ -64,10 +73,14 @@ class Shard:
         """The rtol that holds for the products in every shard's record."""
         return self.max(np.array([call.bound for call in log]))
 
-    def load(self, name: str, source: str | npt.NDArray[Any]) -> "RowMatrix":
-        """This shard's rows of a finite real matrix, in FP64. `name` is the job's parameter."""
+    def load(self, name: str, source: str | npt.NDArray[Any], *, grid: bool = False) -> "RowMatrix":
+        """This shard's rows of a finite real matrix, in FP64. `name` is the job's parameter.
+
+        A `grid` that is a single column of n² values is taken as n rows of n.
+        """
         in_memory = isinstance(source, np.ndarray)
-        with nullcontext(Stored(name, source)) if in_memory else open_array(str(source)) as stored:
+        with nullcontext(Stored(name, source)) if in_memory else open_array(str(source)) as found:
+            stored = _squared(name, found) if grid else found
             label, shape = name if in_memory else f"{name} ({source})", stored.shape
             if len(shape) != 2 or 0 in shape:
                 raise InputError(f"{label} has shape {shape}, but it must be a matrix")
@@ -169,14 +182,30 @@ class RowMatrix:
                 above[...] = (block + mirror) / 2 if 2 * distance == shard.count else mirror
         return self.like(out)
 
-    def apply(self, vectors: Array) -> Array:
-        """self @ vectors in native FP64, for a few vectors. Every shard holds both in whole."""
-        shard, mine = self.shard, self.local @ vectors
+    def gathered(self) -> Array:
+        """All the rows, on every shard."""
+        shard = self.shard
         if shard.count == 1:
-            return mine
-        padded = shard.xp.zeros((ceil_div(self.total_rows, shard.count), vectors.shape[1]))
-        padded[: len(mine)] = mine
+            return self.local
+        size = ceil_div(self.total_rows, shard.count), self.local.shape[1]
+        padded = shard.xp.zeros(size, self.local.dtype)
+        padded[: len(self.local)] = self.local
         parts = enumerate(shard.exchange.all_gather(padded), -shard.index)
         return shard.xp.concatenate(
             [part[: _length(shard.rows(self.total_rows, distance))] for distance, part in parts]
         )
+
+    def with_halo(self, depth: int) -> tuple[Array, slice]:
+        """A copy of this shard's rows with `depth` of each neighbour's, and where its own lie.
+
+        Every shard must hold that many. The first and the last have one neighbour.
+        """
+        shard, shape = self.shard, (depth, self.local.shape[1])
+        above = shard.exchange.shift(self.local[-depth:], 1, shape)[: depth * (shard.index > 0)]
+        below = shard.exchange.shift(self.local[:depth], -1, shape)
+        rows = [above, self.local, below[: depth * (shard.index < shard.count - 1)]]
+        return shard.xp.concatenate(rows), slice(len(above), len(above) + len(self.local))
+
+    def apply(self, vectors: Array) -> Array:
+        """self @ vectors in native FP64, for a few vectors. Every shard holds both in whole."""
+        return replace(self, local=self.local @ vectors).gathered()

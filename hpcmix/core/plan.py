@@ -1,4 +1,4 @@
-"""The ambient plan: what accuracy products need when their caller does not say."""
+"""The ambient plan: what accuracy products and kernels need when their caller does not say."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 from hpcmix.core.arrays import Array, on_gpu
 from hpcmix.core.errors import InputError
+from hpcmix.core.split import Split, check_choice
 
 Bound: TypeAlias = Literal["entry", "norm"]
 Arithmetic: TypeAlias = Literal["native", "crt", "slices", "fp32", "fp16"]
@@ -23,12 +24,14 @@ _CHOICES = {
 
 
 def _check(name: str, value: Any) -> None:
-    if name == "rtol":
+    if name == "split":
+        if not isinstance(value, Split):
+            raise InputError(f"split = {value!r}, but it must be a hpcmix.Split")
+    elif name == "rtol":
         if not (isinstance(value, float | Real) and 0 < float(value) < 1):
             raise InputError(f"rtol = {value!r}, but it must be a number between 0 and 1")
     elif name != "workspace":
-        if value not in _CHOICES[name]:
-            raise InputError(f"{name} = {value!r}, but it must be one of {_CHOICES[name]}")
+        check_choice(name, value, _CHOICES[name])
     elif not (
         value.flags.forc if on_gpu(value) else isinstance(value, Integral) and int(value) > 0
     ):
@@ -45,16 +48,18 @@ class Plan(NamedTuple):
     device: Device = "auto"
     workspace: int | Array | None = None
     sync: bool = True
+    split: Split | None = None
 
 
 _ambient: ContextVar[Plan] = ContextVar("hpcmix.plan", default=Plan())  # noqa: B039 (frozen)
+ambient_plan = _ambient.get
 
 
 def current_plan(*overrides: Any) -> Plan:
     """The ambient plan, with its fields overridden in order by all of these that are not None."""
     plan = _ambient.get()
     fields = None
-    for name, value in zip(Plan._fields, overrides, strict=True):
+    for name, value in zip(Plan._fields, overrides, strict=False):
         if value is not None:
             _check(name, value)
             fields = fields or plan._asdict()
@@ -71,15 +76,17 @@ def precision(
     device: Device | None = None,
     workspace: int | Array | None = None,
     sync: bool | None = None,
+    split: Split | None = None,
 ) -> Iterator[Plan]:
-    """Set the plan for every product inside the block, in this thread or task.
+    """Set the plan for every product and kernel inside the block, in this thread or task.
 
     A product's own arguments beat the plan, and inner blocks beat outer ones. An `rtol` below
     FP64's own bound means "at least FP64". `device="auto"` computes where the operands are.
     `workspace` caps the memory that a product works in: a count of bytes, or a CuPy array to use.
-    With `sync=False` the host never waits for the GPU, which needs such an array.
+    With `sync=False` the host never waits for the GPU, which needs such an array. Kernels follow
+    `split` and `device` alone.
     """
-    plan = current_plan(rtol, bound, method, device, workspace, sync)
+    plan = current_plan(rtol, bound, method, device, workspace, sync, split)
     token = _ambient.set(plan)
     try:
         yield plan

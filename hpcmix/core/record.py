@@ -1,4 +1,4 @@
-"""The record: what each product really did."""
+"""The record: what each product and kernel really did."""
 
 import copy
 import math
@@ -13,13 +13,14 @@ from typing import Any, Literal, SupportsFloat
 import numpy as np
 
 from hpcmix.core.plan import Arithmetic
+from hpcmix.core.split import Compute, Math
 
 
 @dataclass(frozen=True, kw_only=True)
 class Outcome:
     """How a product was computed."""
 
-    method: Arithmetic
+    method: Arithmetic | Compute
     bound: float
     """The rtol proved for every entry."""
     reason: str
@@ -64,6 +65,15 @@ class Call(Outcome):
     def seconds(self) -> float:
         """On a GPU this is the time in its stream, and reading it waits for the product."""
         return float(self.elapsed)
+
+
+@dataclass(frozen=True, kw_only=True)
+class KernelCall(Call):
+    """`method` is the commonest narrow format. Nothing is proved, so `bound` is infinite."""
+
+    shares: dict[str, float]
+    """Of the blocks, by format."""
+    math: Math
 
 
 class PendingCall(Call):
@@ -113,7 +123,7 @@ def open_logs() -> tuple[list[Call], ...]:
 
 @contextmanager
 def record() -> Iterator[list[Call]]:
-    """Collect a `Call` for each product inside the block. Outer records see them too."""
+    """Collect a `Call` for each product and kernel inside the block. Outer records see them too."""
     log: list[Call] = []
     token = _logs.set((*_logs.get(), log))
     try:

@@ -2,6 +2,7 @@
 
 import math
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,6 +17,8 @@ import scipy.sparse
 
 from hpcmix.core.errors import InputError
 from hpcmix.io.matrix_market import read_matrix_market
+
+_SEPARATORS = {".txt": None, ".dat": None, "": None, ".csv": ","}
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,12 @@ def _dataset(file: h5py.File, path: Path, name: str) -> h5py.Dataset:
     raise InputError(f"{path} {problem}; it holds {['/' + at for at in found[:20]]}")
 
 
+def _read_grid(path: Path) -> npt.NDArray[Any]:
+    lines = filter(str.strip, path.read_text(encoding="utf-8-sig").splitlines())
+    with warnings.catch_warnings(action="error"):  # of a file with no numbers
+        return np.loadtxt(lines, delimiter=_SEPARATORS[path.suffix.lower()], ndmin=2)
+
+
 @contextmanager
 def open_array(source: str | os.PathLike[str]) -> Iterator[Stored]:
     label = os.fspath(source)
@@ -84,15 +93,19 @@ def open_array(source: str | os.PathLike[str]) -> Iterator[Stored]:
             yield Stored(label, np.lib.format.open_memmap(path, "r"))
         elif path.suffix.lower() in (".mtx", ".mm"):
             yield Stored(label, read_matrix_market(path))
+        elif path.suffix.lower() in _SEPARATORS:
+            yield Stored(label, _read_grid(path))
         else:
-            raise InputError(f"{path} is not Matrix Market (.mtx), NumPy (.npy) or HDF5")
+            raise InputError(
+                f"{path} is not Matrix Market (.mtx), NumPy (.npy), HDF5 or text (.txt, .csv)"
+            )
     except InputError:
         raise
-    except (OSError, ValueError, OverflowError, MemoryError) as error:
+    except (OSError, ValueError, OverflowError, MemoryError, UserWarning) as error:
         raise InputError(f"{label} cannot be read: {error}") from error
 
 
 def load(source: str | os.PathLike[str]) -> npt.NDArray[Any]:
-    """A dense NumPy array from "matrix.mtx", "array.npy" or "file.h5:/dataset"."""
+    """A dense NumPy array from "matrix.mtx", "array.npy", "grid.txt" or "file.h5:/dataset"."""
     with open_array(source) as stored:
         return stored.read()

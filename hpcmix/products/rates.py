@@ -1,13 +1,10 @@
 """A device's measured speeds, kept on disk so that each is measured once."""
 
-import hashlib
 import json
-import os
-import tempfile
 from collections.abc import Callable
-from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
+
+from hpcmix.core.cache import cached
 
 
 class Rates(NamedTuple):
@@ -24,19 +21,5 @@ class Rates(NamedTuple):
 
 
 def remembered(identity: str, measure: Callable[[], Rates]) -> Rates:
-    """The rates stored for this device and software, or new ones. A cache that fails is skipped."""
-    from platformdirs import user_cache_path
-
-    folder = Path(os.environ.get("HPCMIX_CACHE") or user_cache_path("hpcmix"))
-    path = folder / f"rates-{hashlib.sha256(identity.encode()).hexdigest()[:16]}.json"
-    with suppress(OSError, ValueError, TypeError, KeyError):
-        rates = Rates(**json.loads(path.read_bytes())["rates"])
-        if min(rates.fp64, rates.fp32, rates.memory) > 0 and min(rates) >= 0:
-            return rates
-    rates = measure()
-    with suppress(OSError):
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile("w", dir=folder, delete=False) as draft:
-            json.dump({"identity": identity, "rates": rates._asdict()}, draft)
-        os.replace(draft.name, path)
-    return rates
+    """The rates stored for this device and software, or new ones."""
+    return Rates(*json.loads(cached("rates", identity, lambda: json.dumps(measure()).encode())))

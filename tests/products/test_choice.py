@@ -126,8 +126,8 @@ def test_rates_are_measured_once_and_a_spoilt_cache_is_replaced(tmp_path, monkey
     monkeypatch.setenv("HPCMIX_CACHE", str(tmp_path))
     assert remembered("one", lambda: HOPPER) == HOPPER
     assert remembered("one", pytest.fail) == HOPPER
-    for spoilt in ("", "[]", '{"rates": {"fp64": 0, "fp32": 1, "memory": 1}}'):
-        next(tmp_path.iterdir()).write_text(spoilt)
+    for spoilt in (b"", b"[]", next(tmp_path.iterdir()).read_bytes().replace(b"55", b"56")):
+        next(tmp_path.iterdir()).write_bytes(spoilt)
         assert remembered("one", lambda: WEAK_FP64) == WEAK_FP64
     assert remembered("another", lambda: CPU) == CPU
     monkeypatch.setenv("HPCMIX_CACHE", str(next(tmp_path.iterdir())))

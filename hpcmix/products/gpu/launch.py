@@ -18,8 +18,8 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 from triton.runtime.cache import get_cache_manager
 
-from hpcmix.core.devices import gpu_module, require_cupy
-from hpcmix.core.errors import DeviceError
+from hpcmix.core import nvrtc
+from hpcmix.core.devices import require_cupy
 
 _POINTERS = {
     **{"d": "*fp64", "D": "*fp64", "f": "*fp32", "e": "*fp16"},
@@ -86,24 +86,12 @@ def _by_triton(
     return Compiled(about.name, cubin, 32 * about.num_warps, about.shared, (0, 0))
 
 
-def _assembled(kernel: CudaKernel) -> bytes:
-    """CuPy cannot ask NVRTC for an architecture's own instructions."""
-    nvrtc = gpu_module("cuda.bindings.nvrtc")
-    _, program = nvrtc.nvrtcCreateProgram(kernel.source.encode(), b"kernel.cu", 0, [], [])
-    (failed,) = nvrtc.nvrtcCompileProgram(program, 1, [f"-arch={kernel.architecture}".encode()])
-    kind = "ProgramLog" if failed else "CUBIN"
-    output = b" " * getattr(nvrtc, f"nvrtcGet{kind}Size")(program)[1]
-    getattr(nvrtc, f"nvrtcGet{kind}")(program, output)
-    nvrtc.nvrtcDestroyProgram(program)
-    if failed:
-        raise DeviceError(f"NVRTC cannot compile {kernel.name}: {output.decode()}")
-    return bytes(output)
-
-
 def _by_nvrtc(kernel: CudaKernel) -> Compiled:
-    key = f"{kernel.source} {kernel.architecture} {gpu_module('cuda.bindings').__version__}"
+    key = f"{kernel.source} {kernel.architecture} {nvrtc.version()}"
     cache, file = get_cache_manager(hashlib.sha256(key.encode()).hexdigest()), "kernel.cubin"
-    cubin = cache.get_file(file) or cache.put(_assembled(kernel), file)
+    cubin = cache.get_file(file) or cache.put(
+        nvrtc.compiled(kernel.source, f"-arch={kernel.architecture}"), file
+    )
     return Compiled(kernel.name, cubin, kernel.threads, kernel.shared, ())
 
 

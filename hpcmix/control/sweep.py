@@ -1,0 +1,127 @@
+"""Kernel Float's tuning: formats, policies, thread counts and vector widths, searched together."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from hpcmix.control.rehearsal import Rehearsal, check_request
+from hpcmix.core.arrays import on_gpu
+from hpcmix.core.devices import require_cupy
+from hpcmix.core.errors import DeviceError
+from hpcmix.core.formats import DTYPES, FORMATS, Storage
+from hpcmix.core.split import BLOCK, Compute, Math, Split, check_choice
+from hpcmix.kernels.convert import convert
+from hpcmix.kernels.kernel import Kernel
+
+_COMPUTES: dict[Storage, tuple[Compute, ...]] = {
+    "fp64": ("fp64", "fp32", "fp16"),
+    "fp32": ("fp32",),
+    "fp16": ("fp32", "fp16"),
+    "bf16": ("fp32", "bf16"),
+    "e4m3": ("fp16",),
+    "e5m2": ("fp16",),
+}
+_POLICIES: dict[int, tuple[Math, ...]] = {
+    8: ("accurate",),
+    4: ("accurate", "fast"),
+    2: ("fast", "approximate"),
+}
+_WIDTHS, _THREADS = (1, 2, 4, 8), (64, 128, 256)
+_HOPEFUL = 1.25  # a variant so much slower than one as accurate, in its storage, is left untuned
+_TIMED_SECONDS = 0.01
+
+
+@dataclass(frozen=True)
+class Trial:
+    kernel: Kernel
+    """With its split and its shape of launch."""
+    storage: Storage
+    """Of every array of floats, but for one that is added into, which is at least FP32."""
+    error: float
+    seconds: float
+    """On a GPU. The CPU says nothing of speed, so there it is NaN."""
+
+
+def device_seconds(call: Callable[[], object]) -> float:
+    cuda, repeats, seconds = require_cupy().cuda, 1, math.inf
+    call()
+    for _ in range(3):
+        start, stop = cuda.Event(), cuda.Event()
+        call()  # keeps the device busy while the host starts the next
+        start.record()
+        for _ in range(repeats):
+            call()
+        stop.record()
+        stop.synchronize()
+        seconds = min(seconds, cuda.get_elapsed_time(start, stop) / 1e3 / repeats)
+        repeats = min(math.ceil(_TIMED_SECONDS / max(seconds, 1e-6)), 100)
+    return seconds
+
+
+def stored_as(rehearsal: Rehearsal, storage: Storage) -> list[Any]:
+    program, values = rehearsal.binding.program, rehearsal.values
+    totals = {node.data for node in program.accesses if node.op == "atomic_add"}
+    copies = {}
+    for at in {node.data for node in program.accesses}:
+        wanted = "fp32" if at in totals and storage != "fp64" else storage
+        if FORMATS.get(values[at].dtype, wanted) != wanted:
+            copies[at] = convert(values[at], wanted)
+    pairs = zip(program.signature.arguments, values, strict=True)
+    return [copies.get(argument.same_as, value) for argument, value in pairs]
+
+
+def _faster(trial: Trial, other: Kernel, values: list[Any]) -> Trial:
+    seconds = device_seconds(partial(other, *values))
+    return replace(trial, kernel=other, seconds=seconds) if seconds < trial.seconds else trial
+
+
+def shaped(trial: Trial, values: list[Any]) -> Trial:
+    """The best width, and then the best number of threads. `values` are overwritten."""
+    best = trial
+    for width in _WIDTHS:
+        best = _faster(best, trial.kernel.using(threads=_THREADS[1], width=width), values)
+    for threads in _THREADS[::2]:
+        if threads * (best.kernel.tiling.width or 1) <= BLOCK:
+            best = _faster(best, best.kernel.using(threads=threads), values)
+    return best
+
+
+def _trials(
+    kernel: Kernel, rehearsal: Rehearsal, storage: Storage, tolerance: float
+) -> Iterator[Trial]:
+    values = stored_as(rehearsal, storage)
+    gpu, scratch, found = any(map(on_gpu, values)), rehearsal.scratch(values), []
+    for compute in _COMPUTES[storage]:
+        for policy in _POLICIES[DTYPES[compute].itemsize]:
+            variant = kernel.using(Split.whole(compute, policy))
+            if (error := rehearsal.error(variant, values)) <= tolerance:
+                seconds = device_seconds(partial(variant, *scratch)) if gpu else math.nan
+                found.append(Trial(variant, storage, error, seconds))
+    for trial in found:
+        rivals = [other.seconds for other in found if other.error <= 2 * trial.error]
+        yield shaped(trial, scratch) if trial.seconds <= _HOPEFUL * min(rivals) else trial
+
+
+def sweep(
+    kernel: Kernel,
+    *args: Any,
+    tolerance: float,
+    storages: Sequence[Storage] = ("fp64", "fp32", "fp16", "bf16", "e4m3"),
+) -> list[Trial]:
+    """The variants that meet `tolerance` on `args`, which are not changed, the fastest first.
+
+    The error is relative L2, against FP64 on the arrays as they are given.
+    """
+    check_request(kernel, tolerance)
+    for storage in storages:
+        check_choice("each of storages", storage, tuple(DTYPES))
+    rehearsal, found = Rehearsal(kernel, args), list[Trial]()
+    for storage in storages:
+        try:
+            found += _trials(kernel, rehearsal, storage, tolerance)
+        except DeviceError:
+            if DTYPES[storage].itemsize > 1:  # Ampere has no FP8
+                raise
+    return sorted(found, key=lambda trial: trial.seconds)

@@ -1,0 +1,1 @@
+"""A lowered program as CUDA: its text, and its launch."""

@@ -1,0 +1,157 @@
+"""A program's statements as CUDA. Loops run in tiles, and share what no index affects."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import pairwise
+
+from hpcmix.core.formats import HALVES
+from hpcmix.kernels.cuda.memory import Memory
+from hpcmix.kernels.cuda.writer import Writer, c_type
+from hpcmix.kernels.ir import MEMORY, RUNS, Loop, Node, inputs, walk
+
+TILE = RUNS["fp32"]
+
+_SHARED_BYTES = 40 << 10
+_BYTES = {"double": 8, "i64": 8, "float": 4, "int": 4, "u32": 4, "u16": 2, "bool": 1}
+
+
+def _bytes(node: Node) -> int:
+    return _BYTES[c_type(node.type, node.reach)]
+
+
+class Body:
+    def __init__(self, writer: Writer, memory: Memory) -> None:
+        self._out, self._memory = writer, memory
+        self._room, self._together = _SHARED_BYTES, True
+        self._results: dict[Node, list[str]] = {}
+
+    def write(self, body: list[Node]) -> None:
+        out, waves = self._out, {(n.op, n.args): n for n in body if n.op in ("sin", "cos")}
+        done: set[Node] = set()
+        for node in body:
+            if node.op in ("const", "uniform", "index") or node in done:
+                continue
+            out.comment(node.line)
+            if node.op == "loop":
+                self._results[node] = self._loop(node.data)
+            elif node.op == "result":
+                out.names[node] = self._results[node.args[0]][node.data]
+            elif node.op == "atomic_add":
+                self._memory.atomic_add(node, self._together)
+            elif node.op in ("load", "store"):
+                getattr(self._memory, node.op)(node)
+            elif node.op in ("sin", "cos") and {("sin", node.args), ("cos", node.args)} <= {*waves}:
+                done.update(both := (waves["sin", node.args], waves["cos", node.args]))
+                self._sine_and_cosine(*both)
+            else:
+                self._compute(node)
+
+    def _compute(self, node: Node) -> None:
+        out = self._out
+        if node.op == "cast":
+            out.define(node, lambda at: out.cast(node.args[0], node.type, at))
+        else:
+            out.define(node, lambda at: out.operation(node, at))
+
+    def _sine_and_cosine(self, sine: Node, cosine: Node) -> None:
+        out = self._out
+        for node in (sine, cosine):
+            out.define(node, lambda _: "0")
+        call = f"sincos({out.item(sine.args[0])}, &{out.item(sine)}, &{out.item(cosine)});"
+        out.say(f"EACH({out.items(sine) or 1}) {call}")
+
+    def _staged(self, loop: Loop) -> list[Node]:
+        """What comes from memory by the counter alone, and is used by each index."""
+        common = {node for node in loop.body if node.varies == {loop, MEMORY}}
+        used = {each for node in walk(loop.body) if node not in common for each in inputs(node)}
+        staged = [node for node in loop.body if node in common and node in used | {*loop.nexts}]
+        size = TILE * (sum(map(_bytes, staged)) + 15 & -16)
+        if loop.depth or loop.count.varies or size > self._room:
+            return []
+        self._room -= size
+        return sorted(staged, key=_bytes, reverse=True)
+
+    def _stage(self, loop: Loop, staged: list[Node], counter: str) -> str:
+        out, tile = self._out, self._out.fresh("tile")
+        fields = " ".join(f"{c_type(n.type, n.reach)} s{at};" for at, n in enumerate(staged))
+        alignment = " alignas(16)" * (sum(map(_bytes, staged)) > 8)
+        out.say(f"struct{alignment} {tile.title()} {{ {fields} }};")
+        out.say(f"__shared__ {tile.title()} {tile}[{TILE}];")
+        out.say("__syncthreads();")
+        out.say("#pragma unroll 2")
+        with out.braces("for (int at = threadIdx.x; at < count; at += THREADS)"):
+            out.say(counter)
+            self.write([node for node in loop.body if node.varies <= {loop, MEMORY}])
+            out.say(f"{tile}[at] = {{{', '.join(map(out.item, staged))}}};")
+        out.say("__syncthreads();")
+        return tile
+
+    def _turn(self, loop: Loop, staged: list[Node], tile: str) -> None:
+        out = self._out
+        if staged:
+            out.say(f"const auto shared = {tile}[at];")
+            out.names.update({node: f"shared.s{at}" for at, node in enumerate(staged)})
+        self.write([n for n in loop.body if not (staged and n.varies == {loop, MEMORY})])
+        news = [self._copy(new, old) for new, old in zip(loop.nexts, loop.carried, strict=True)]
+        for new, old in zip(news, loop.carried, strict=True):
+            self._set(old, out.names[old], old.type, f"{new}[l]" if out.items(old) else new)
+
+    def _copy(self, node: Node, like: Node) -> str:
+        out = self._out
+        return out.declare(
+            c_type(like.type, like.reach), out.items(like), lambda at: out.item(node, at), "c"
+        )
+
+    def _set(self, like: Node, name: str, type: str, text: str, sign: str = "=") -> None:
+        self._out.assign(name, self._out.items(like, type), lambda _: text, sign)
+
+    def _fold(self, chains: list[list[Node]], types: tuple[str, ...]) -> None:
+        """Add the partial sums that have these formats to the next wider ones."""
+        out = self._out
+        for chain in chains:
+            for part, whole in pairwise(chain):
+                if part.type in types:
+                    more = out.cast(part, whole.type, "l" if out.items(whole) else "0")
+                    self._set(whole, out.names[whole], whole.type, more, "+=")
+                    self._set(part, out.names[part], part.type, "0")
+
+    def _chain(self, carried: Node, init: Node, folds: tuple[str, ...]) -> list[Node]:
+        self._out.names[carried] = self._copy(init, carried)
+        wider = [Node("carried", type, (), None, carried.varies, 1, "") for type in folds]
+        for node in wider:
+            self._out.define(node, lambda _: "0")
+        return [carried, *wider]
+
+    @contextmanager
+    def _apart_if(self, apart: bool) -> Iterator[None]:
+        before, self._together = self._together, self._together and not apart
+        yield
+        self._together = before
+
+    def _loop(self, loop: Loop) -> list[str]:
+        out, type = self._out, c_type("int", loop.count.reach)
+        chains = list(map(self._chain, loop.carried, loop.inits, loop.folds))
+        turns = out.declare(type, 0, lambda _: out.item(loop.count, "0"), "turns")
+        if out.has_lanes(loop.count):
+            out.say(f"EACH(WIDTH) {turns} = max({turns}, {out.item(loop.count)});")
+        out.names[loop.counter], start = out.fresh("j"), out.fresh("start")
+        counter = f"const {type} {out.names[loop.counter]} = {start} + at;"
+        staged = self._staged(loop)
+        with out.braces(f"for ({type} {start} = 0; {start} < {turns}; {start} += {TILE})"):
+            out.say(f"const int count = min({turns} - {start}, ({type}){TILE});")
+            tile = self._stage(loop, staged, counter) if staged else ""
+            with out.braces("const auto turn = [&](const int at)", ";"):
+                out.say(counter)
+                with self._apart_if(bool(loop.count.varies)):
+                    self._turn(loop, staged, tile)
+            out.say("int at = 0;")
+            if any(chain[0].type in HALVES and chain[1:] for chain in chains):
+                run = RUNS[HALVES[0]]
+                with out.braces(f"for (; at + {run} <= count; at += {run})"):
+                    out.say(f"EACH({run}) turn(at + l);")
+                    self._fold(chains, HALVES)
+            elif staged:
+                out.say("#pragma unroll 4")
+            out.say("for (; at < count; at++) turn(at);")
+            self._fold(chains, (*HALVES, "fp32"))
+        return [out.names[chain[-1]] for chain in chains]

@@ -1,0 +1,95 @@
+"""How a launch shares the indices among threads, and which arrays it may read as vectors."""
+
+import math
+from typing import NamedTuple
+
+from hpcmix.core.errors import InputError
+from hpcmix.core.formats import HALVES
+from hpcmix.core.split import BLOCK, check_choice
+from hpcmix.kernels.ir import ACCESSES, Node, walk
+from hpcmix.kernels.lower import Lowered
+from hpcmix.kernels.signature import ALIGNMENT, Layout
+
+THREADS, WIDTHS = (32, 64, 128, 256, 512, 1024), (1, 2, 4, 8, 16)
+
+_BUSY = 1 << 17  # threads that fill a large GPU
+_NEAR = 16  # entries by which a load may be shifted from a vector
+
+
+class Tiling(NamedTuple):
+    """None leaves the choice to hpcmix."""
+
+    threads: int | None = None
+    width: int | None = None
+
+    def checked(self) -> "Tiling":
+        check_choice("threads", self.threads, (None, *THREADS))
+        check_choice("width", self.width, (None, *WIDTHS))
+        if (self.threads or 1) * (self.width or 1) > BLOCK:
+            raise InputError(f"threads * width = {self.threads} * {self.width} exceeds {BLOCK}")
+        return self
+
+
+class Variant(NamedTuple):
+    """All that the generated source depends on, beside the program."""
+
+    threads: int
+    width: int
+    vectors: bool
+    """Whether a thread's indices are neighbours. If not, those of neighbouring threads are."""
+    ragged: bool
+    """Whether the last vector may be short."""
+    unit: frozenset[int]
+    """The arrays whose last stride is one entry."""
+
+
+def shift_of(access: Node, rank: int) -> int | None:
+    """c, if this accesses a row at the index's last axis plus c."""
+    if not access.subscripts or any(rank - 1 in row.varies for row in access.subscripts[:-1]):
+        return None
+    last, shift = access.subscripts[-1], 0
+    while last.op in ("add", "subtract"):
+        a, b = last.args[:: -1 if last.op == "add" and last.args[0].op == "const" else 1]
+        if b.op != "const":
+            return None
+        last, shift = a, shift + (b.data if last.op == "add" else -b.data)
+    if (last.op, last.data) != ("index", rank - 1) or abs(shift) > _NEAR:
+        return None
+    plain_store = access.op == "store" and not shift and access.args[-1].op == "const"
+    return shift if access.op == "load" or plain_store else None
+
+
+def _holds_vectors(layout: Layout, extent: int, width: int) -> bool:
+    size = layout.dtype.itemsize
+    steps = [stride for stride, n in zip(layout.strides, layout.shape, strict=True) if n > 1]
+    starts = [layout.misalignment, *steps[: -1 if extent > 1 else None]]
+    aligned = not any(start % min(size * width, ALIGNMENT) for start in starts)
+    return aligned and layout.shape[-1] == extent and layout.strides[-1] == size
+
+
+def _usual_width(lowered: Lowered, sizes: list[int], total: int) -> int:
+    nodes, least = list(walk(lowered.body)), 2 if lowered.compute in HALVES else 1
+    if any(node.op == "loop" for node in nodes):
+        most = 2 * least if lowered.compute != "fp32" else 4
+    else:
+        most = max(ALIGNMENT // max(sizes, default=8), least)
+        most = min(most, 4 * least)
+        if any(node.op == "atomic_add" for node in nodes):
+            most = max(most, 4)
+    return max(least, min(most, 1 << max(total // _BUSY, 1).bit_length() - 1))
+
+
+def variant_for(lowered: Lowered, layouts: tuple[Layout | None, ...], tiling: Tiling) -> Variant:
+    program, arrays = lowered.program, {at: each for at, each in enumerate(layouts) if each}
+    extents = [arrays[program.over].shape[axis] for axis in program.axes]
+    accesses = [node for node in walk(lowered.body) if node.op in ACCESSES]
+    rows = [arrays[node.data] for node in accesses if shift_of(node, program.rank) is not None]
+    usual = _usual_width(lowered, [each.dtype.itemsize for each in rows], math.prod(extents))
+    width = tiling.width or min(usual, BLOCK // (tiling.threads or 1))
+    loops = any(node.op == "loop" for node in lowered.body)
+    threads = tiling.threads or min(128 if loops else 256, BLOCK // width)
+    ragged = extents[-1] % width > 0
+    vectors = width > 1 and not (ragged and program.rank > 1)
+    vectors = vectors and all(_holds_vectors(each, extents[-1], width) for each in rows)
+    unit = (at for at, each in arrays.items() if each.strides[-1:] == (each.dtype.itemsize,))
+    return Variant(threads, width, vectors, ragged and vectors, frozenset(unit))

@@ -1,0 +1,124 @@
+"""A kernel's function, and everything that has been worked out from it."""
+
+import inspect
+import sys
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hpcmix.core.errors import InputError
+from hpcmix.core.split import COMPUTE, Split
+from hpcmix.kernels.arguments import HOST, Described, layouts_of, signature_of, values_of
+from hpcmix.kernels.binding import Binding
+from hpcmix.kernels.captured import Watch, is_stale, watch
+from hpcmix.kernels.cuda.launch import launcher
+from hpcmix.kernels.cuda.variant import Tiling
+from hpcmix.kernels.evaluate import evaluate
+from hpcmix.kernels.lower import Lowered, lowered
+from hpcmix.kernels.program import Program, defined_at, traced
+from hpcmix.kernels.signature import Overlaps, Signature
+
+_KEPT = 256
+
+
+class Ready(NamedTuple):
+    """A call that has passed every check."""
+
+    binding: Binding
+    launches: list[Callable[[Sequence[Any]], None]]
+    """One for each format that has blocks. Each takes the call's arguments."""
+    shares: dict[str, float]
+
+
+@lru_cache(_KEPT)
+def _blocks_by_format(split: Split, count: int) -> dict[str, Any]:
+    codes = split.codes(count)
+    found = {name: np.flatnonzero(codes == code) for code, name in enumerate(COMPUTE)}
+    return {name: blocks for name, blocks in found.items() if len(blocks)}
+
+
+class Definition:
+    def __init__(self, function: Callable[..., Any], over: str | None) -> None:
+        if not inspect.isfunction(function):
+            raise InputError(
+                f'@hpcmix.kernel takes a function, not {function!r}: an array is named by over="x"'
+            )
+        self.function, self.over = function, over
+        self._python = inspect.signature(function)
+        parameters = list(self._python.parameters.values())
+        if not parameters or any(each.kind > each.POSITIONAL_OR_KEYWORD for each in parameters):
+            raise InputError(
+                f"{defined_at(function)}: a kernel takes its index and then plain parameters, as "
+                "in def scale(i, x, out)"
+            )
+        self.names = [each.name for each in parameters[1:]]
+        if over is not None and over not in self.names:
+            raise InputError(f"{defined_at(function)}: over = {over!r} is not one of {self.names}")
+        self._watched: Watch | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """By the name of its kernel, if another process can import that."""
+        module = sys.modules.get(self.function.__module__)
+        owner = getattr(module, self.function.__qualname__, None)
+        if getattr(owner, "definition", None) is self and self.function.__module__ != "__main__":
+            return getattr, (owner, "definition")
+        return Definition, (self.function, self.over)
+
+    def refresh(self) -> None:
+        """Start afresh at the first call, and whenever a name that a trace read is rebound."""
+        if self._watched is not None and not is_stale(self._watched):
+            return
+        self._traced = lru_cache(_KEPT)(self._trace)
+        self.lowered: Callable[..., Lowered] = lru_cache(_KEPT)(lowered)
+        self.bind = lru_cache(_KEPT)(self._bind)
+        self.ready = lru_cache(_KEPT)(self._prepare)
+        self._watched = watch(self.function)
+
+    def in_order(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Sequence[Any]:
+        try:
+            bound = self._python.bind(None, *args, **kwargs)
+        except TypeError as error:
+            raise InputError(
+                f"{defined_at(self.function)}: {error}; call it with ({', '.join(self.names)}), "
+                "and without its index"
+            ) from None
+        bound.apply_defaults()
+        return bound.args[1:]
+
+    def _trace(self, signature: Signature) -> Program:
+        over = None if self.over is None else self.names.index(self.over)
+        if over is not None and signature.arguments[over].kind != "array":
+            raise InputError(f"{defined_at(self.function)}: {self.over} must be an array")
+        return traced(self.function, signature, over)
+
+    def _bind(self, described: Described, shared: Overlaps) -> Binding:
+        values = values_of(described)
+        program = self._traced(signature_of(self.names, values, shared))
+        for *pair, same in shared:
+            a, b = (program.signature.arguments[at].same_as for at in pair)
+            used = {node.data: node.line for node in program.accesses}
+            if not same and a in used and b in used and {a, b} & set(program.written):
+                raise InputError(
+                    f"{used[a if a in program.written else b]}: {self.names[a]} and "
+                    f"{self.names[b]} overlap in memory, and one is written: pass a copy"
+                )
+        return Binding(program, values)
+
+    def _prepare(
+        self, described: Described, shared: Overlaps, device: int, split: Split, tiling: Tiling
+    ) -> Ready:
+        binding = self.bind(described, shared)
+        ready = Ready(binding, [], {})
+        for name, blocks in _blocks_by_format(split, binding.blocks).items():
+            program = self.lowered(binding.program, name, split.math)
+            uniforms, share = binding.uniforms(program), len(blocks) / binding.blocks
+            if device == HOST:
+                about = {"extents": binding.extents, "uniforms": uniforms, "blocks": blocks}
+                ready.launches.append(partial(evaluate, program, **about))
+            else:
+                launch = launcher(program, layouts_of(binding.values), tiling, device)
+                ready.launches.append(launch.bound(uniforms, None if share == 1 else blocks))
+            ready.shares[name] = share
+        return ready

@@ -1,0 +1,40 @@
+"""Copying a kernel's arrays, between devices and between formats."""
+
+from typing import Any
+
+import numpy as np
+
+from hpcmix.core.arrays import Array, namespace, on_gpu, to_host
+from hpcmix.core.devices import require_cupy
+from hpcmix.core.formats import DTYPES, FORMATS, GPU_DTYPES
+from hpcmix.kernels.program import Program
+
+
+def raw(array: Array) -> Array:
+    """As integers, which CuPy can copy whatever they stand for."""
+    return array.view(f"u{array.itemsize}")
+
+
+def copied(array: Array, gpu: bool) -> Array:
+    dtype = array.dtype
+    if dtype in FORMATS:
+        dtype = (GPU_DTYPES if gpu else DTYPES)[FORMATS[dtype]]
+    if gpu:
+        return require_cupy().array(raw(array), order="C").view(dtype)
+    return np.array(to_host(raw(array)), order="C").view(dtype)
+
+
+def moved(program: Program, values: list[Any], gpu: bool) -> list[Any]:
+    """With copies of the arrays. One that was passed twice still is."""
+    copies = list(values)
+    for at, argument in enumerate(program.signature.arguments):
+        if argument.kind == "array":
+            first = argument.same_as
+            copies[at] = copied(values[at], gpu) if first == at else copies[first]
+    return copies
+
+
+def restore(program: Program, values: list[Any], copies: list[Any]) -> None:
+    for at in program.written:
+        back = copied(copies[at], on_gpu(values[at]))
+        namespace(back).copyto(raw(values[at]), raw(back))
