@@ -6,14 +6,13 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from hpcmix.core.errors import InputError
-from hpcmix.core.split import COMPUTE, Split
+from hpcmix.core.split import Split
 from hpcmix.kernels.arguments import HOST, Described, layouts_of, signature_of, values_of
 from hpcmix.kernels.binding import Binding
+from hpcmix.kernels.blocks import blocks_by_format
 from hpcmix.kernels.captured import Watch, is_stale, watch
-from hpcmix.kernels.cuda.launch import launcher
+from hpcmix.kernels.cuda.launch import Launch, launcher, side_by_side
 from hpcmix.kernels.cuda.variant import Tiling
 from hpcmix.kernels.evaluate import evaluate
 from hpcmix.kernels.lower import Lowered, lowered
@@ -27,16 +26,8 @@ class Ready(NamedTuple):
     """A call that has passed every check."""
 
     binding: Binding
-    launches: list[Callable[[Sequence[Any]], None]]
-    """One for each format that has blocks. Each takes the call's arguments."""
+    launches: list[Launch]
     shares: dict[str, float]
-
-
-@lru_cache(_KEPT)
-def _blocks_by_format(split: Split, count: int) -> dict[str, Any]:
-    codes = split.codes(count)
-    found = {name: np.flatnonzero(codes == code) for code, name in enumerate(COMPUTE)}
-    return {name: blocks for name, blocks in found.items() if len(blocks)}
 
 
 class Definition:
@@ -109,16 +100,17 @@ class Definition:
     def _prepare(
         self, described: Described, shared: Overlaps, device: int, split: Split, tiling: Tiling
     ) -> Ready:
-        binding = self.bind(described, shared)
-        ready = Ready(binding, [], {})
-        for name, blocks in _blocks_by_format(split, binding.blocks).items():
-            program = self.lowered(binding.program, name, split.math)
-            uniforms, share = binding.uniforms(program), len(blocks) / binding.blocks
+        binding, launches, shares = self.bind(described, shared), list[Launch](), {}
+        for blocks in blocks_by_format(split, binding.blocks):
+            program = self.lowered(binding.program, blocks.format, split.math)
+            uniforms, listed = binding.uniforms(program), blocks.listed
             if device == HOST:
-                about = {"extents": binding.extents, "uniforms": uniforms, "blocks": blocks}
-                ready.launches.append(partial(evaluate, program, **about))
+                launches.append(partial(evaluate, program, binding.extents, uniforms, listed))
             else:
-                launch = launcher(program, layouts_of(binding.values), tiling, device)
-                ready.launches.append(launch.bound(uniforms, None if share == 1 else blocks))
-            ready.shares[name] = share
-        return ready
+                compiled = launcher(program, layouts_of(binding.values), tiling, device)
+                launches.append(compiled.bound(uniforms, blocks))
+            shares[str(blocks.format)] = len(listed) / binding.blocks
+        loops = any(node.op == "loop" for node in binding.program.body)
+        if loops and len(launches) > 1 and device != HOST:
+            launches = [side_by_side(launches, device)]
+        return Ready(binding, launches, shares)

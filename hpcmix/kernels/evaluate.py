@@ -105,10 +105,10 @@ class _Chunk:
 @np.errstate(all="ignore")
 def evaluate(
     lowered: Lowered,
-    arguments: list[Any],
     extents: tuple[int, ...],
     uniforms: dict[Node, Vector],
     blocks: Vector,
+    arguments: Sequence[Any],
 ) -> None:
     arrays = [
         each.view(DTYPES[FORMATS[each.dtype]]) if getattr(each, "dtype", None) in FORMATS else each

@@ -5,8 +5,8 @@ packed spelling, an operation is done in FP32 and rounded. The names that end in
 for lowering alone.
 """
 
+import math
 from collections.abc import Callable
-from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,10 +39,7 @@ def _total(*reaches: int) -> int:
 
 
 def _function(name: str, cuda: str, ulps: int) -> tuple[str, Operation]:
-    def special(*operands: Any) -> Any:
-        return getattr(import_module("scipy.special"), name)(*operands)
-
-    numpy = getattr(np, name, special)
+    numpy = getattr(np, name, None) or np.vectorize(getattr(math, name), otypes="d")
     operands = "{0}, {1}" if getattr(numpy, "nin", 1) == 2 else "{0}"
     return name, Operation(numpy, f"{cuda}{{f}}({operands})", ulps=ulps)
 
@@ -140,7 +137,7 @@ OPERATIONS: dict[str, Operation] = {
             ("cosh", "cosh", 3),
             ("tanh", "tanh", 3),
             ("erf", "erf", 4),
-            ("erfc", "erfc", 40),
+            ("erfc", "erfc", 10),
         ]
     ),
     "rsqrt": Operation(_rsqrt, "rsqrt{f}({0})", ulps=3),

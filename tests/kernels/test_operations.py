@@ -1,5 +1,6 @@
 """Each row of the table, on each device, against NumPy and exact arithmetic."""
 
+import math
 from fractions import Fraction
 
 import numpy as np
@@ -48,6 +49,8 @@ def test_real_operations_are_within_their_ulps(xp, random, name, format):
     function, (x, y) = by_name(name), operands(random, format)
     found = run(xp, narrowed(applying(function), format), x, y, np.zeros_like(x))
     inner = np.float64 if format == "fp64" or name != "floor_divide" else np.float32
+    if name.startswith("erf"):  # SciPy's lose digits in their tails
+        function = np.vectorize(lambda x, _: getattr(math, name)(x))
     wanted = rounded(function(x.astype(inner), y.astype(inner)), format)
     ulps = OPERATIONS[name].ulps if name in OPERATIONS and xp is not np else 0
     if not ulps:

@@ -43,6 +43,19 @@ def test_each_block_takes_its_format(xp, shape, tiling):
     assert formats_used(xp, kernel.using(Split.of_blocks(found[::-1])), shape) == found[::-1]
 
 
+def test_a_mixed_loop_keeps_its_place_in_the_stream(xp):
+    @hpcmix.kernel
+    def slowly(i, x, out):
+        out[i] = hpcmix.loop(20 if xp is np else 200_000, lambda j, v: np.minimum(v, x[i]), 1.0)
+
+    x, out = xp.zeros((2, 8 * BLOCK))
+    busy, split = xp.ones((8 if xp is np else 4096,) * 2), Split(fp16=0.5, fp32=0.25)
+    for value in (0.25, 0.5):
+        x += (busy @ busy)[0, 0] * 0 + 0.25
+        slowly.using(split)(x, out)
+        assert (out == value).all()
+
+
 def test_scattered_blocks_are_even_and_nested():
     before = np.zeros(1000, bool)
     for share in (0.01, 0.1, 0.37, 0.5, 1):

@@ -151,7 +151,7 @@ class Body:
                     out.say(f"EACH({run}) turn(at + l);")
                     self._fold(chains, HALVES)
             elif staged:
-                out.say("#pragma unroll 4")
+                out.say(f"#pragma unroll {8 if out.width <= 2 else 4}")
             out.say("for (; at < count; at++) turn(at);")
             self._fold(chains, (*HALVES, "fp32"))
         return [out.names[chain[-1]] for chain in chains]

@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from operator import itemgetter
 from typing import Any
 
@@ -15,6 +15,8 @@ from hpcmix.core.devices import require_cupy
 from hpcmix.core.errors import DeviceError, InputError
 from hpcmix.core.formats import BYTES
 from hpcmix.core.split import BLOCK
+from hpcmix.kernels.blocks import Blocks
+from hpcmix.kernels.cuda.prelude import LOOKAHEAD
 from hpcmix.kernels.cuda.source import cuda_source, entry_point, geometry, used_arrays
 from hpcmix.kernels.cuda.variant import Tiling, variant_for
 from hpcmix.kernels.cuda.writer import PACKED, c_type, pair_bits
@@ -22,6 +24,9 @@ from hpcmix.kernels.evaluate import Vector
 from hpcmix.kernels.ir import Node, walk
 from hpcmix.kernels.lower import Lowered
 from hpcmix.kernels.signature import Layout
+
+Launch = Callable[[Sequence[Any]], None]
+"""It takes a call's arguments."""
 
 _CODES = {"double": "d", "float": "f", "bool": "?", "int": "i", "i64": "q", "u32": "I", "u16": "H"}
 _OLDEST, _OLDEST_WITH_BYTES = 80, 89
@@ -37,7 +42,7 @@ def cubin(source: str, capability: int) -> bytes:
     return cached("kernel", identity, lambda: nvrtc.compiled(source, *options(capability)))
 
 
-@lru_cache(None)  # unloading one could pull it from under a stream or a graph
+@cache  # unloading one could pull it from under a stream or a graph
 def _function(source: str, name: str, device: int) -> Any:
     cuda = require_cupy().cuda
     module = cuda.Module()
@@ -45,22 +50,25 @@ def _function(source: str, name: str, device: int) -> Any:
     return module.get_function(name)
 
 
-class _Blocks:
-    """Hashed by identity, which is quick, since a split's lists of blocks are kept."""
-
-    def __init__(self, blocks: Vector) -> None:
-        self.blocks = blocks
-
-    def __hash__(self) -> int:
-        return id(self.blocks)
-
-    def __eq__(self, other: Any) -> bool:
-        return self.blocks is other.blocks
-
-
 @lru_cache(256)
-def _uploaded(listed: _Blocks, device: int) -> Array:
-    return require_cupy().asarray(listed.blocks.astype(np.uint32), blocking=True)
+def _uploaded(blocks: Blocks, device: int) -> Array:
+    padded = np.pad(blocks.listed.astype(np.uint32), (0, LOOKAHEAD))
+    return require_cupy().asarray(padded, blocking=True)
+
+
+def _check(lowered: Lowered, arrays: dict[int, Layout], device: int) -> None:
+    capability = int(require_cupy().cuda.Device(device).compute_capability)
+    fp8 = any(node.type in BYTES for node in walk(lowered.body))
+    if capability < (needed := _OLDEST_WITH_BYTES if fp8 else _OLDEST):
+        raise DeviceError(
+            f"{'FP8' if fp8 else 'a kernel'} needs compute capability {needed / 10}, but this "
+            f"GPU has {capability / 10}"
+        )
+    for at in used_arrays(lowered.program):
+        dtype, _, strides, misalignment = arrays[at]
+        if any(step % dtype.itemsize for step in (misalignment, *strides)):
+            name = lowered.program.name_of(at)
+            raise InputError(f"{name} is not aligned to its type: pass a copy")
 
 
 class Launcher:
@@ -68,19 +76,7 @@ class Launcher:
         self, lowered: Lowered, layouts: tuple[Layout | None, ...], tiling: Tiling, device: int
     ) -> None:
         program, arrays = lowered.program, {at: each for at, each in enumerate(layouts) if each}
-        capability = int(require_cupy().cuda.Device(device).compute_capability)
-        fp8 = any(node.type in BYTES for node in walk(lowered.body))
-        if capability < (needed := _OLDEST_WITH_BYTES if fp8 else _OLDEST):
-            raise DeviceError(
-                f"{'FP8' if fp8 else 'a kernel'} needs compute capability {needed / 10}, but this "
-                f"GPU has {capability / 10}"
-            )
-        for at in used_arrays(program):
-            if any(
-                n % arrays[at].dtype.itemsize
-                for n in (arrays[at].misalignment, *arrays[at].strides)
-            ):
-                raise InputError(f"{program.name_of(at)} is not aligned to its type: pass a copy")
+        _check(lowered, arrays, device)
         self._variant = variant_for(lowered, layouts, tiling)
         self._function = _function(
             cuda_source(lowered, self._variant), entry_point(program), device
@@ -89,25 +85,45 @@ class Launcher:
         self._geometry = [value for _, value in geometry(program, arrays)]
         codes = [_CODES[c_type(node.type, node.reach)] for node in lowered.uniforms]
         index = "q" if program.signature.huge else "i"
-        self._struct = struct.Struct(f"{len(self._geometry)}{index}{''.join(codes)}0q")
+        self._struct = struct.Struct(f"{1 + len(self._geometry)}{index}{''.join(codes)}0q")
 
-    def bound(
-        self, uniforms: dict[Node, Vector], blocks: Vector | None
-    ) -> Callable[[Sequence[Any]], None]:
-        """The launch for these blocks, or for all."""
+    def bound(self, uniforms: dict[Node, Vector], blocks: Blocks) -> Launch:
         values = [
             pair_bits(value, node.type) if node.type in PACKED else value.item()
             for node, value in uniforms.items()
         ]
-        packed = self._struct.pack(*self._geometry, *values)
-        listed = 0 if blocks is None else _uploaded(_Blocks(blocks), self._device)
+        first, count = int(blocks.listed[0]), len(blocks.listed)
+        consecutive = blocks.listed[-1] - first == count - 1
+        packed = self._struct.pack(first if consecutive else 0, *self._geometry, *values)
+        listed = 0 if consecutive else _uploaded(blocks, self._device)
         rest = listed, np.frombuffer(packed, f"V{len(packed)}")
-        total = self._geometry[0] if blocks is None else len(blocks) * BLOCK
         threads, width = self._variant[:2]
-        function, grid, block = self._function, (ceil_div(total, threads * width),), (threads,)
-        arrays = used_arrays(self._lowered.program)
+        grid = (ceil_div(min(count * BLOCK, self._geometry[0]), threads * width),)
+        function, arrays = self._function, used_arrays(self._lowered.program)
         pick = itemgetter(*arrays, arrays[0])  # of one item it would give no tuple
-        return lambda arguments: function(grid, block, pick(arguments)[:-1] + rest)
+        return lambda arguments: function(grid, (threads,), pick(arguments)[:-1] + rest)
 
 
 launcher = lru_cache(256)(Launcher)
+
+
+@cache
+def _side_stream(device: int, number: int) -> Any:
+    return require_cupy().cuda.Stream(non_blocking=True)
+
+
+def side_by_side(launches: list[Launch], device: int) -> Launch:
+    """Slow thread blocks leave much of a GPU idle as a launch ends, unless others can fill in."""
+    cuda, sides = require_cupy().cuda, [_side_stream(device, n) for n in range(len(launches) - 1)]
+
+    def launch(arguments: Sequence[Any]) -> None:
+        current = cuda.get_current_stream()
+        forked = current.record(cuda.Event(disable_timing=True))
+        launches[0](arguments)
+        for side, other in zip(sides, launches[1:], strict=True):
+            side.wait_event(forked)
+            with side:
+                other(arguments)
+            current.wait_event(side.record(cuda.Event(disable_timing=True)))
+
+    return launch

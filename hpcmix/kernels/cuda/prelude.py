@@ -2,6 +2,8 @@
 
 from string import Template
 
+LOOKAHEAD = 512
+
 _COMMON = r"""
 typedef unsigned char u8;
 typedef unsigned short u16;
@@ -31,6 +33,18 @@ template <> struct Pair<2> { typedef u32 Type; };
 template <class T, int N> union alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Vector {
     T at[N];
     typename Pair<sizeof(T)>::Type pairs[N / 2];
+};
+
+// A thread block can do nothing until it knows its place, so each draws the places of later ones
+// into the nearest cache. The list is padded for that, and the last check only keeps the load alive.
+struct Place {
+    u32 block, later = 0;
+    HELPER Place(const u32* listed, u32 at) : block(at) {
+        if (!listed) return;
+        block = __ldg(listed + at);
+        if (threadIdx.x < 32) later = __ldg(listed + at + LOOKAHEAD - 8 * threadIdx.x);
+    }
+    HELPER ~Place() { if (later == ~0u) __trap(); }
 };
 
 template <class T, class I> HELPER I clamp(T at, I size) {
@@ -164,4 +178,5 @@ PAIRS = {"fp16": "f16x2", "bf16": "bf16x2"}
 
 
 def prelude(types: set[str]) -> str:
-    return _COMMON + _INSTRUCTIONS + "".join(v for k, v in _FOR_FORMAT.items() if k in types)
+    formats = "".join(text for name, text in _FOR_FORMAT.items() if name in types)
+    return f"constexpr int LOOKAHEAD = {LOOKAHEAD};{_COMMON}{_INSTRUCTIONS}{formats}"

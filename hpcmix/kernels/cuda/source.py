@@ -49,9 +49,9 @@ def _unravel(out: Writer, flat: str, rank: int, lane: str) -> None:
 def _indices(out: Writer, rank: int, variant: Variant) -> list[str]:
     """Threads past the end repeat a valid index, since they may have tiles to load."""
     out.say(f"constexpr u32 PARTS = {BLOCK} / (THREADS * WIDTH);")
-    out.say("const u32 part_ = blockIdx.x % PARTS, block = blockIdx.x / PARTS;")
-    out.say(f"const Index start = (Index)(blocks ? blocks[block] : block) * {BLOCK}")
-    out.say("    + part_ * THREADS * WIDTH;")
+    out.say("const Place place(blocks, p.first_block + blockIdx.x / PARTS);")
+    out.say("const u32 within = blockIdx.x % PARTS * THREADS * WIDTH;")
+    out.say(f"const Index start = (Index)place.block * {BLOCK} + within;")
     out.say("if (start >= p.total) return;")
     out.say("bool live[WIDTH];")
     names = [f"i{axis}" for axis in range(rank)]
@@ -80,7 +80,7 @@ def cuda_source(lowered: Lowered, variant: Variant) -> str:
     out.names.update({node: f"p.u{at}" for at, node in enumerate(lowered.uniforms)})
     Body(out, Memory(out, program, variant)).write(lowered.body)
 
-    fields = [f"Index {name};" for name, _ in geometry(program, None)]
+    fields = ["Index first_block;", *(f"Index {name};" for name, _ in geometry(program, None))]
     fields += [f"{c_type(n.type, n.reach)} u{at};" for at, n in enumerate(lowered.uniforms)]
     pointers = [
         f"{'const ' * (array not in program.written)}"

@@ -70,7 +70,7 @@ def _holds_vectors(layout: Layout, extent: int, width: int) -> bool:
 def _usual_width(lowered: Lowered, sizes: list[int], total: int) -> int:
     nodes, least = list(walk(lowered.body)), 2 if lowered.compute in HALVES else 1
     if any(node.op == "loop" for node in nodes):
-        most = 2 * least if lowered.compute != "fp32" else 4
+        most = 2
     else:
         most = max(ALIGNMENT // max(sizes, default=8), least)
         most = min(most, 4 * least)
@@ -86,8 +86,7 @@ def variant_for(lowered: Lowered, layouts: tuple[Layout | None, ...], tiling: Ti
     rows = [arrays[node.data] for node in accesses if shift_of(node, program.rank) is not None]
     usual = _usual_width(lowered, [each.dtype.itemsize for each in rows], math.prod(extents))
     width = tiling.width or min(usual, BLOCK // (tiling.threads or 1))
-    loops = any(node.op == "loop" for node in lowered.body)
-    threads = tiling.threads or min(128 if loops else 256, BLOCK // width)
+    threads = tiling.threads or min(256 if math.prod(extents) >= _BUSY else 64, BLOCK // width)
     ragged = extents[-1] % width > 0
     vectors = width > 1 and not (ragged and program.rank > 1)
     vectors = vectors and all(_holds_vectors(each, extents[-1], width) for each in rows)

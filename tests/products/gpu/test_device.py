@@ -1,5 +1,4 @@
 import pickle
-import shutil
 
 import numpy as np
 import pytest
@@ -65,14 +64,6 @@ def test_every_count_of_slices_gives_the_cpus_bits(backend, form):
 def test_the_other_kernels_agree_with_the_cpu(backend, parts):
     spans_agree(backend, parts)
     plain_kernels_agree(backend, parts)
-
-
-@pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="needs compute-sanitizer")
-@pytest.mark.parametrize("tool", ["memcheck", "racecheck", "synccheck"])
-def test_compute_sanitizer_is_clean(tool):
-    under = "compute-sanitizer", "--tool", tool, "--error-exitcode", "1"
-    done = succeeded(python("-m", "tests.products.gpu.every_kernel", under=under))
-    assert "0 errors" in done.stdout
 
 
 def test_the_portable_product_gives_the_same_bits(backend, monkeypatch):

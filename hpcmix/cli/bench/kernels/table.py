@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Iterator, Sequence
 from functools import partial
 from types import ModuleType
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
@@ -17,11 +17,11 @@ from hpcmix.control.sweep import Trial, shaped, stored_as
 from hpcmix.core.devices import require_cupy
 from hpcmix.core.errors import InputError
 from hpcmix.core.formats import FORMATS
-from hpcmix.core.split import BLOCK, COMPUTE, Split
+from hpcmix.core.split import BLOCK, COMPUTE, Order, Split
 
 _TOLERANCES = 1e-6, 1e-2
 _SHARES = 0.0, 0.25, 0.5, 0.75, 1.0
-_QUEUED = 8  # calls for each wait, so that the host's time is hidden
+_QUEUED = 16  # calls for each wait, so that the host's time is hidden
 _PEER_ERROR = {"fp64": 1e-12, "fp32": 1e-4, "fp16": 0.1}
 
 
@@ -72,8 +72,8 @@ def _against_cuda(
         yield f"{format} {mine * 1e3:.3g} ms, {other / mine:.2f}x CUDA"
 
 
-def _mixed(case: Case, seconds: float) -> str:
-    splits = [Split(fp32=share, order="scattered", math="fast") for share in _SHARES]
+def _mixed(case: Case, order: Order, seconds: float) -> str:
+    splits = [Split(fp32=share, order=order, math="fast") for share in _SHARES]
     times = _race([partial(case.kernel.using(split), *case.arguments) for split in splits], seconds)
     excess = max(times / np.interp(_SHARES, (0, 1), (times[0], times[-1]))) - 1
     return (
@@ -97,7 +97,8 @@ def _one(name: str, case: Case, seconds: float, speedups: dict[str, list[float]]
             f"  at {tolerance:g}: {base / narrow:.2f}x, or {base / min(whole):.2f}x from FP64 "
             f"arrays ({_label(best)})"
         )
-    yield f"  FP32 shares of 0 to 1: {_mixed(case, seconds)}"
+    for order in get_args(Order):
+        yield f"  {order} FP32 shares of 0 to 1: {_mixed(case, order, seconds)}"
 
 
 def regional(xp: ModuleType, blocks: int = 512) -> tuple[Case, float]:
