@@ -14,7 +14,7 @@ import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
 from hpcmix.core.formats import DTYPES, rounded
-from hpcmix.kernels.fast import fma, reduced, times
+from hpcmix.kernels.fast import fma, is_one, reduced
 from hpcmix.kernels.values import Value
 
 _TANH_END = 3.5
@@ -178,7 +178,14 @@ def arcsin(x: Value) -> Value:
     return _where(abs(x) < 0.5, near_zero, x.call("copysign", math.pi / 2 - _arc(x), x))
 
 
+def _divide(a: Value, b: Value) -> Value:
+    """A reciprocal may be too small for 16 bits though the quotient is not."""
+    if is_one(a):
+        return reciprocal(b)
+    return a.builder.value(a / a.builder.value(b, "fp32"), a.node.type)
+
+
 FUNCTIONS: dict[str, Callable[..., Value]] = {
-    "divide": lambda a, b: times(a, reciprocal(b)),
+    "divide": _divide,
     **{each.__name__: each for each in (exp, log, sqrt, rsqrt, sin, cos, tanh, arcsin, arccos)},
 }

@@ -42,18 +42,18 @@ def plain(name: str, value: Any) -> Any:
         raise InputError(f"{name} is a masked array: fill it first")
     if hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__"):
         return adopt(name, value)
-    if value is None or callable(value) or _is_literal(value):
+    if _is_constant(value):
         return value
     raise InputError(
         f"{name} is a {type(value).__name__}, but a kernel takes arrays, real numbers, and "
-        "constants such as tuples and functions: make it a NumPy or CuPy array"
+        "hashable constants: pass a NumPy or CuPy array, a function, or a tuple of numbers"
     )
 
 
-def _is_literal(value: Any) -> bool:
+def _is_constant(value: Any) -> bool:
     if isinstance(value, tuple):
-        return all(_is_literal(item) for item in value)
-    return isinstance(value, str | Real)
+        return all(map(_is_constant, value))
+    return isinstance(value, str | Real | None) or (callable(value) and isinstance(value, Hashable))
 
 
 def describe(values: Sequence[Any]) -> tuple[Described, tuple[int, ...], set[int]]:

@@ -51,7 +51,7 @@ class Binding:
     def _check_subscript(self, array: int, axis: int, subscript: Node, line: str) -> None:
         size, remedy = self.values[array].shape[axis], "check the arguments' shapes"
         if not is_checked(subscript):
-            least = most = 0
+            least, most, remedy = 0, 0, "it has no edge to clamp to, so give it at least one entry"
         elif subscript.op == "index":
             least, most = 0, self.extents[subscript.data] - 1
         elif subscript.op == "counter":

@@ -30,6 +30,8 @@ def convert(x: Array, format: Storage, out: Array | None = None) -> Array:
     if out is None:
         with x.device if on_gpu(x) else xp.errstate():
             out = xp.empty(x.shape, dtype)
+    elif not hasattr(out := plain("out", out), "strides"):
+        raise InputError(f"out must be an array, not {type(out).__name__}")
     elif (out.shape, out.dtype) != (x.shape, dtype):
         raise InputError(f"out is {out.dtype} {out.shape}, but the copy is {dtype} {x.shape}")
     flat = not x.ndim or (x.flags.c_contiguous and out.flags.c_contiguous)

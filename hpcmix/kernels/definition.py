@@ -20,6 +20,7 @@ from hpcmix.kernels.program import Program, defined_at, traced
 from hpcmix.kernels.signature import Overlaps, Signature
 
 _KEPT = 256
+_MOST_WATCHED = 2000  # names, which pile up if each call brings a new closure
 
 
 class Ready(NamedTuple):
@@ -47,7 +48,7 @@ class Definition:
         self.names = [each.name for each in parameters[1:]]
         if over is not None and over not in self.names:
             raise InputError(f"{defined_at(function)}: over = {over!r} is not one of {self.names}")
-        self._watched: Watch | None = None
+        self._forget()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """By the name of its kernel, if another process can import that."""
@@ -58,14 +59,16 @@ class Definition:
         return Definition, (self.function, self.over)
 
     def refresh(self) -> None:
-        """Start afresh at the first call, and whenever a name that a trace read is rebound."""
-        if self._watched is not None and not is_stale(self._watched):
-            return
+        """Start afresh if a name that a trace may have read has been rebound."""
+        if is_stale(self._watched) or len(self._watched) > _MOST_WATCHED:
+            self._forget()
+
+    def _forget(self) -> None:
         self._traced = lru_cache(_KEPT)(self._trace)
         self.lowered: Callable[..., Lowered] = lru_cache(_KEPT)(lowered)
         self.bind = lru_cache(_KEPT)(self._bind)
         self.ready = lru_cache(_KEPT)(self._prepare)
-        self._watched = watch(self.function)
+        self._watched: Watch = {}
 
     def in_order(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Sequence[Any]:
         try:
@@ -82,7 +85,10 @@ class Definition:
         over = None if self.over is None else self.names.index(self.over)
         if over is not None and signature.arguments[over].kind != "array":
             raise InputError(f"{defined_at(self.function)}: {self.over} must be an array")
-        return traced(self.function, signature, over)
+        program = traced(self.function, signature, over)
+        constants = (each.constant for each in signature.arguments if each.kind == "constant")
+        self._watched = self._watched | watch(self.function, *constants)
+        return program
 
     def _bind(self, described: Described, shared: Overlaps) -> Binding:
         values = values_of(described)

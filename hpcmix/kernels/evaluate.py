@@ -34,7 +34,7 @@ def operated(node: Node, operands: Sequence[Vector]) -> Vector:
     if node.op in ("const", "cast"):
         return converted(operands[0] if operands else node.data, node.type)
     operation = OPERATIONS[node.op]
-    if operation.ulps:
+    if operation.ulps and node.type != "int":
         return converted(operation.numpy(*(x.astype(np.float64) for x in operands)), node.type)
     result: Vector = operation.numpy(*operands)
     return result

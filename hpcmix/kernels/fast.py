@@ -16,8 +16,12 @@ def fma(a: Any, b: Any, c: Any) -> Value:
     return builder.apply("fma_", a, b, c)
 
 
+def is_one(x: Value) -> bool:
+    return bool(x.node.op == "const" and x.node.data == 1)
+
+
 def times(a: Value, b: Value) -> Value:
-    return b if a.node.op == "const" and a.node.data == 1 else a * b
+    return b if is_one(a) else a * b
 
 
 def reduced(angle: Value) -> Value:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from hpcmix.core.errors import InputError
+from hpcmix.kernels.captured import is_stale, watch
 from hpcmix.kernels.ir import WIDE_INT, Loop, Node
 from hpcmix.kernels.trace import TracedArray, Tracer, active, widest
 from hpcmix.kernels.values import Value
@@ -24,6 +25,16 @@ def _several(values: Any) -> list[Any]:
 
 def _shaped_like(model: Any, values: list[Value]) -> Any:
     return tuple(values) if isinstance(model, tuple | list) else values[0] if values else None
+
+
+def _turn(body: Callable[..., Any], *arguments: Any) -> Any:
+    watched, result = watch(body), body(*arguments)
+    if is_stale(watched):
+        raise InputError(
+            "a loop's body is traced once, so it cannot rebind a name outside itself: return the "
+            "value, and give its start as hpcmix.loop's init"
+        )
+    return result
 
 
 @contextmanager
@@ -46,7 +57,7 @@ def sum(n: Any, term: Callable[[Any], Any]) -> Any:
     """term(0) + ... + term(n - 1), accumulated in FP32 or wider. A term may be a tuple."""
     tracer = _tracer("sum")
     with _looping(tracer, n) as (loop, choose):
-        terms = term(Value(tracer, loop.counter))
+        terms = _turn(term, Value(tracer, loop.counter))
         loop.nexts = [tracer.node(choose(each, 0), "int") for each in _several(terms)]
     if not loop.nexts:
         raise InputError("the term of hpcmix.sum must return a value")
@@ -66,7 +77,7 @@ def loop(n: Any, body: Callable[[Any, Any], Any], init: Any = None) -> Any:
             each.inits = inits
             each.carried = [graph.variable("carried", type, reach=reach) for type, reach in kinds]
             olds = [Value(tracer, node) for node in each.carried]
-            news = _several(body(Value(tracer, each.counter), _shaped_like(init, olds)))
+            news = _several(_turn(body, Value(tracer, each.counter), _shaped_like(init, olds)))
             if len(news) != len(olds):
                 raise InputError(
                     f"the body of hpcmix.loop returns {len(news)} values, but init has {len(olds)}"

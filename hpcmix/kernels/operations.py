@@ -56,6 +56,19 @@ def _logic(name: str, sign: str) -> tuple[str, Operation]:
     )
 
 
+def _on_reals(name: str) -> Callable[[Any], Any]:
+    return lambda x: x if x.dtype == np.int64 else getattr(np, name)(x)
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    """A negative power of an integer is truncated."""
+    if base.dtype != np.int64:
+        return base**exponent
+    return base ** np.where(exponent < 0, exponent & 1, exponent) * (
+        (exponent >= 0) | (abs(base) == 1)
+    )
+
+
 def _rsqrt(x: Any) -> Any:
     return 1 / np.sqrt(x)
 
@@ -112,7 +125,13 @@ OPERATIONS: dict[str, Operation] = {
     "right_shift": Operation(np.right_shift, whole="right_shift({0}, {1})", reach=lambda a, _: a),
     **dict(map(_logic, ("bitwise_and", "bitwise_or", "bitwise_xor"), "&|^")),
     **dict(map(_comparison, ("less", "less_equal", "equal", "not_equal"), ("<", "<=", "==", "!="))),
-    **dict(_function(name, name, 0) for name in ("sqrt", "floor", "ceil", "rint", "trunc", "fmod")),
+    "power": Operation(_power, "pow{f}({0}, {1})", None, "whole_power({0}, {1})", ulps=5),
+    "fmod": Operation(np.fmod, "fmod{f}({0}, {1})", None, "whole_fmod({0}, {1})", lambda a, _: a),
+    **{
+        name: Operation(_on_reals(name), f"{name}{{f}}({{0}})", None, "{0}", _largest)
+        for name in ("floor", "ceil", "trunc")
+    },
+    **dict(_function(name, name, 0) for name in ("sqrt", "rint")),
     **dict(
         _function(*row)
         for row in [
@@ -123,7 +142,6 @@ OPERATIONS: dict[str, Operation] = {
             ("log2", "log2", 2),
             ("log10", "log10", 3),
             ("log1p", "log1p", 2),
-            ("power", "pow", 5),
             ("cbrt", "cbrt", 2),
             ("hypot", "hypot", 4),
             ("sin", "sin", 3),

@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from hpcmix.core.errors import InputError
-from hpcmix.kernels.ir import MEMORY, WIDE_INT, Graph, Loop, Node
+from hpcmix.kernels.ir import MEMORY, WIDE_INT, Graph, Node
 from hpcmix.kernels.operations import OPERATIONS
 from hpcmix.kernels.signature import SMALL_SCALAR, SMALL_SIZE, Argument, Signature
 from hpcmix.kernels.values import Value
@@ -85,8 +85,7 @@ class Tracer:
                 f"a kernel computes with single numbers, but this is a {kind_of}: pass arrays as "
                 "arguments, and index them, as in x[i]"
             )
-        loops = {cause for cause in value.node.varies if isinstance(cause, Loop)}
-        if value.builder is not self or not loops <= set(self.graph.open):
+        if value.builder is not self or not value.scope <= set(self.graph.open):
             raise InputError(
                 "this value was made inside a loop or a call that has ended: return it from the "
                 "loop's body instead"
@@ -179,6 +178,8 @@ class TracedArray:
         tracer.accesses.append(tracer.graph.pin(op, "", *arguments, data=self._place))
 
     def _whole(self, *_: Any, **__: Any) -> NoReturn:
+        if not self.ndim:
+            raise InputError(f"{self._name} is an array with no axes: use {self._name}[()]")
         raise InputError(
             f"{self._name} is used as a whole, but a kernel is written for one index: use "
             f"{self._name}[i], {self._name}.shape[0] for its length, and hpcmix.sum to add it up"

@@ -1,16 +1,20 @@
 """What a kernel's Python function computes with: values that write down what is done to them."""
 
+import operator
 from collections.abc import Callable
-from numbers import Real
+from functools import reduce
+from numbers import Integral, Real
 from typing import Any, NoReturn, Protocol
 
 import numpy as np
 
 from hpcmix.core.errors import InputError
-from hpcmix.kernels.ir import Node
+from hpcmix.kernels.ir import Graph, Node
 from hpcmix.kernels.operations import OPERATIONS
 
-_MOST_MULTIPLIED = 32  # larger powers are left to pow
+_MOST_MULTIPLIED = 4  # larger powers would lose more than pow does
+
+_OPERANDS = {"where": 3, "clip": 3, "round": 1}
 
 _HOW_TO_BRANCH = (
     "Python cannot branch on a value that differs by index or by call: use np.where(condition, a, "
@@ -27,6 +31,8 @@ _HOW_TO_COMPUTE = (
 
 
 class Builder(Protocol):
+    graph: Graph
+
     def apply(self, name: str, *operands: Any) -> "Value":
         """A row of OPERATIONS, on values and Python numbers."""
 
@@ -55,6 +61,8 @@ def _refusal(message: str) -> Callable[..., NoReturn]:
 class Value:
     def __init__(self, builder: Builder, node: Node) -> None:
         self.builder, self.node = builder, node
+        self.scope = set(builder.graph.open)
+        """The loops that it was made in."""
 
     def call(self, name: str, *operands: Any) -> "Value":
         if name in _COMPOSED:
@@ -71,7 +79,7 @@ class Value:
         return self.call(ufunc.__name__, *operands)
 
     def __array_function__(self, function: Any, _: Any, operands: Any, options: Any) -> "Value":
-        if options or (function.__name__ in ("where", "clip") and len(operands) != 3):
+        if options or len(operands) != _OPERANDS.get(function.__name__, len(operands)):
             raise InputError(f"in a kernel, call np.{function.__name__} with its operands alone")
         return self.call(function.__name__, *operands)
 
@@ -111,25 +119,18 @@ class Value:
 
 def _power(apply: Callable[..., Value], base: Any, exponent: Any) -> Value:
     """Small whole and half powers are multiplied out. x ** -0.5 is one instruction."""
-    whole = getattr(base, "node", None) and base.node.type != "real"
-    if not isinstance(exponent, Real) or abs(float(exponent)) > _MOST_MULTIPLIED:
+    if not isinstance(exponent, Real):
         return apply("power", base, exponent)
-    exponent = float(exponent)
-    if exponent in (0.5, -0.5, -1.5):
-        root = apply("sqrt" if exponent > 0 else "rsqrt", base)
-        return root * root * root if exponent == -1.5 else root
-    if exponent % 1 or exponent == 0 or (whole and exponent < 0):
+    number = float(exponent)
+    if number < 0 or not isinstance(exponent, Integral):
+        base = base.astype(float)
+    if number in (0.5, -0.5, -1.5):
+        root = apply("sqrt" if number > 0 else "rsqrt", base)
+        return root * root * root if number == -1.5 else root
+    if number % 1 or not 0 < abs(number) <= _MOST_MULTIPLIED:
         return apply("power", base, exponent)
-    if exponent < 0:
-        return _power(apply, 1.0 / base, -exponent)
-    if exponent == 1:
-        return apply("multiply", base, 1) if whole else base
-    half = _power(apply, base, exponent // 2)
-    return half * half * base if exponent % 2 else half * half
-
-
-def _raised(apply: Callable[..., Value], base: Any, exponent: Any) -> Value:
-    return _power(apply, base.astype(float) if isinstance(exponent, float) else base, exponent)
+    product: Value = reduce(operator.mul, [base] * int(abs(number)))
+    return product if number > 0 else 1.0 / product
 
 
 def _clipped(apply: Callable[..., Value], x: Any, low: Any, high: Any) -> Any:
@@ -142,7 +143,7 @@ def _truth(apply: Callable[..., Value], x: Any) -> Any:
 
 
 _COMPOSED: dict[str, Callable[..., Value]] = {
-    "power": _raised,
+    "power": _power,
     "clip": _clipped,
     "where": lambda apply, test, a, b: apply("where", _truth(apply, test), a, b),
     "greater": lambda apply, a, b: apply("less", b, a),
@@ -152,6 +153,7 @@ _COMPOSED: dict[str, Callable[..., Value]] = {
     "logical_xor": lambda apply, a, b: _truth(apply, a) ^ _truth(apply, b),
     "logical_not": lambda apply, x: _truth(apply, x) ^ True,
     "invert": lambda _, x: x ^ (True if x.node.type == "bool" else -1),
+    "round": lambda apply, x: apply("rint", x) if x.node.type == "real" else x,
     "positive": lambda _, x: x,
     "fabs": lambda _, x: abs(x.astype(float)),
     "square": lambda _, x: x * x,

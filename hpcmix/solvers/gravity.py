@@ -21,12 +21,12 @@ def pull(targets: Any, i: Any, sources: Any, j: Any, softening: Any) -> tuple[li
 
 
 @hpcmix.kernel
-def accelerations(i: Any, targets: Any, sources: Any, softening: Any, out: Any) -> None:
-    """The fourth row says how sharply each acceleration responds to an error in position."""
+def accelerations(i: Any, targets: Any, sources: Any, softening: Any, first: Any, out: Any) -> None:
+    """Target i is source first + i. The fourth row is each result's gain on errors of position."""
 
     def term(j: Any) -> tuple[Any, ...]:
         parts, weight = pull(targets, i, sources, j, softening)
-        return *parts, weight
+        return *parts, np.where(j == first + i, 0.0, weight)
 
     for row, total in enumerate(hpcmix.sum(sources.shape[1], term)):
         out[row, i] = total

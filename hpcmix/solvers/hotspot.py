@@ -107,6 +107,8 @@ class HotspotSolver(Solver):
         )
         self._sources: dict[Any, Any] = {}
         self._source_norm = _norm(self._source)
+        loss = model.sink * (_AMBIENT + abs(self._base)) * math.sqrt(cells)
+        self._source_error = _ROUNDINGS * _UNIT[8] * (model.heating * _norm(power) + loss)
         # The mean follows a recurrence of its own, and bounds the final field's norm from below.
         first, fed = (shard.sum(float(m.local.sum())) / cells for m in (temperature, self._source))
         gain = -math.expm1(self._steps * math.log1p(-model.sink)) / model.sink
@@ -139,7 +141,7 @@ class HotspotSolver(Solver):
             kernel(now, source, *self._model[1:], later)
             now, later = later, now
         state.update(field=field.like(now[own]), step=state["step"] + count)
-        state["error"] += errors[dtype.itemsize]
+        state["error"] += errors[dtype.itemsize] + count * self._source_error
 
     def finish(self) -> Answer:
         field = self.state["field"]

@@ -1,7 +1,6 @@
 """The `nbody` job: leapfrog under softened gravity, each step's forces as narrow as they may be."""
 
 import math
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from hpcmix.solvers.gravity import accelerations, partial_accelerations, potenti
 
 _COLUMNS = "mass, x, y, z, vx, vy, vz"
 _NARROW = accelerations.using(Split(fp32=1, math="fast"))
-_LEAST_ERROR = 5e-8  # that FP32 has been seen to leave
+_LEAST_TOLERANCE = 1e-7  # that FP32 might meet
 _CHECKED = 64  # bodies of each kind on each shard
 _MARGIN = 2.0  # between a sampled error and the tolerance
 _PATIENCE = 16  # steps after a miss before FP32 is tried again
@@ -57,50 +56,64 @@ class NbodySolver(Solver):
         self._shard, self._masses = bodies.shard, bodies.local[:, :1]
 
     def _table(self, positions: RowMatrix) -> Any:
-        """Of all the bodies. Centring them keeps their digits for their differences."""
+        """Of all the bodies."""
         xp = self._shard.xp
-        table = positions.like(xp.hstack([positions.local, self._masses])).gathered().T.copy()
-        table[:3] -= table[:3].mean(axis=1, keepdims=True)
-        return table
+        return positions.like(xp.hstack([positions.local, self._masses])).gathered().T.copy()
 
-    def _sampled_error(self, table: Any, mine: Any, found: Any) -> float:
-        """From the bodies most at risk, and a sample of the others, done again in FP64."""
-        xp, count = self._shard.xp, mine.shape[1]
-        weights = self._masses[:, 0] ** 2, xp.ones(count)  # of forces, and of accelerations
-        own = mine[3] / self._job.softening**3
-        risk = abs(found[3] - own) * xp.linalg.norm(mine[:3], axis=0)
-        others = max(count - _CHECKED, 0)
-        random = np.random.default_rng([self.state["step"], self._shard.index])
-        drawn = random.choice(others, min(others, _CHECKED), replace=False)
-        chosen = xp.argsort(risk)[xp.asarray(np.r_[drawn, others:count].astype(int))]
-        parts = xp.empty((math.ceil(table.shape[1] / _RUN), 3, len(chosen)))
-        partial_accelerations(mine[:, chosen], table, self._job.softening, _RUN, parts)
-        squares = xp.square(parts.sum(axis=0) - found[:3, chosen]).sum(axis=0)
-        squares[: len(drawn)] *= others / max(len(drawn), 1)
-        sizes = xp.square(found[:3]).sum(axis=0)
-        sums = [[(w[chosen] * squares).sum(), (w * sizes).sum()] for w in weights]
-        totals = self._shard.all_gather([float(x) for pair in sums for x in pair]).sum(axis=0)
-        if not np.isfinite(totals).all():
+    def _sampled_error(self, table: Any, found: Any, risks: Any) -> float:
+        """From the bodies most at risk, and a sample of the others, done again in FP64.
+
+        Its square is the sum of the squared relative errors of forces and of accelerations.
+        """
+        shard, xp, masses = self._shard, self._shard.xp, self._masses[:, 0]
+        sizes, others = xp.square(found).sum(axis=0), max(len(masses) - _CHECKED, 0)
+        forces, plain = (shard.sum(float(each.sum())) for each in (masses**2 * sizes, sizes))
+        if not (0 < forces < math.inf and 0 < plain < math.inf):
             return math.inf
-        return max(math.sqrt(e / size) if size else math.inf for e, size in totals.reshape(2, 2))
+        weights = masses**2 / forces + 1 / plain
+        risks = weights * (risks**2 + sizes)
+        random = np.random.default_rng([self.state["step"], shard.index])
+        drawn, order = (
+            random.choice(others, min(others, _CHECKED), replace=False),
+            xp.argsort(risks),
+        )
+        chosen = order[xp.asarray(np.r_[drawn, others : len(masses)].astype(int))]
+        parts = xp.empty((math.ceil(table.shape[1] / _RUN), 3, len(chosen)))
+        targets = table[:, self._bodies.rows.start + chosen]
+        partial_accelerations(targets, table, self._job.softening, _RUN, parts)
+        squares = weights[chosen] * xp.square(parts.sum(axis=0) - found[:, chosen]).sum(axis=0)
+        total = float(squares[len(drawn) :].sum())
+        if others:  # a sample would miss a few more bodies that are nearly as much at risk
+            in_step = total * risks[order[:others]].sum() / risks[order[others:]].sum()
+            total += float(xp.maximum(in_step, squares[: len(drawn)].mean() * others))
+        total = shard.sum(total)
+        return math.sqrt(total) if total < math.inf else math.inf
+
+    def _narrowly(self, table: Any, found: Any) -> float:
+        """Try FP32, and return the error to be expected of it."""
+        xp, rows, centred = self._shard.xp, self._bodies.rows, table.copy()
+        centred[:3] -= xp.median(table[:3], axis=1)[:, None]  # keeps digits for the differences
+        mine = centred[:, rows].copy()
+        try:
+            _NARROW(mine, centred, self._job.softening, rows.start, found)
+        except hpcmix.AccuracyError:  # the softening is beyond FP32
+            return math.inf
+        with np.errstate(all="ignore"):
+            risks = found[3] * xp.sqrt(xp.square(mine[:3]).sum(axis=0))
+            return _MARGIN * self._sampled_error(table, found[:3], risks)
 
     def _accelerate(self) -> None:
-        state, positions = self.state, self.state["positions"]
-        table = self._table(positions)
-        mine = table[:, positions.rows].copy()
-        found = self._shard.xp.empty_like(mine)
-        softening, error = self._job.softening, math.inf
-        if self._tolerance >= _MARGIN * _LEAST_ERROR and state["step"] >= state["wide_until"]:
-            with suppress(hpcmix.AccuracyError):  # the softening may be beyond FP32
-                _NARROW(mine, table, softening, found)
-                error = _MARGIN * self._sampled_error(table, mine, found)
+        state, rows, error = self.state, self._bodies.rows, math.inf
+        table, found = self._table(state["positions"]), self._shard.xp.empty((4, len(self._masses)))
+        if self._tolerance >= _LEAST_TOLERANCE and state["step"] >= state["wide_until"]:
+            error = self._narrowly(table, found)
             if error > self._tolerance:
                 state["wide_until"] = state["step"] + _PATIENCE
         if error <= self._tolerance:
             state["error"] = max(state["error"], error)
         else:
-            accelerations(mine, table, softening, found)
-        state["accelerations"] = positions.like(found[:3].T)
+            accelerations(table[:, rows].copy(), table, self._job.softening, rows.start, found)
+        state["accelerations"] = self._bodies.like(found[:3].T)
 
     def _energy(self) -> float:
         positions, velocities = self.state["positions"], self.state["velocities"].local

@@ -12,8 +12,19 @@ TABLE = np.arange(4.0)
 
 def leaking(i, x, out):
     kept = []
-    hpcmix.sum(3, lambda j: kept.append(x[j]) or 1)
+    hpcmix.sum(3, lambda j: kept.append(x[i] + 1) or 1)
     out[i] = kept[0]
+
+
+def counting(i, x, out):
+    turns = 0
+
+    def body(j, _):
+        nonlocal turns
+        turns += 1
+
+    hpcmix.loop(3, body)
+    out[i] = turns
 
 
 def branching(i, x, out):
@@ -52,6 +63,7 @@ def storing(expression):
         (storing(lambda i, x: hpcmix.loop(2, lambda j, v: (v, v), 0)), r"returns 2 values"),
         (storing(lambda i, x: hpcmix.sum(x[i], lambda j: j)), r"count is a float"),
         (storing(lambda i, x: x.nonsense), r"x\.nonsense.*AttributeError"),
+        (counting, r"hpcmix\.loop\(3.*cannot rebind"),
         (leaking, r"kept\[0\].*return it from the loop"),
         (lambda i, x, out: x[i], r"returns nothing"),
         (lambda i, x, out: out.__setitem__(0, x[i]), r'over="x"'),

@@ -1,6 +1,8 @@
 """What kernels can say, against NumPy and SciPy."""
 
+import functools
 import pickle
+import types
 
 import numpy as np
 import pytest
@@ -243,6 +245,21 @@ def test_rebinding_a_name_that_a_helper_reads_is_noticed(xp, monkeypatch):
     assert run(xp, shifted, np.zeros(2)).tolist() == [2, 4]
     monkeypatch.setitem(globals(), "SCALE", 5.0)
     assert run(xp, shifted, np.zeros(2)).tolist() == [2, 7]
+
+
+@pytest.mark.parametrize("route", ["argument", "module", "partial", "late"])
+def test_rebinding_is_noticed_however_the_helper_is_reached(route):
+    helpers = types.ModuleType("helpers")
+    exec("def twice(v): return G * v", vars(helpers))
+    space = {"helpers": helpers, "bound": functools.partial(helpers.twice)}
+    body = {"argument": "f(1)", "module": "helpers.twice(1)", "partial": "bound(1)", "late": "G"}
+    exec(f"def body(i, f, out): out[i] = {body[route]}", space)
+    kernel, given = hpcmix.kernel(space["body"]), helpers.twice if route == "argument" else None
+    with pytest.raises(hpcmix.InputError, match="NameError"):
+        kernel(given, np.zeros(1))
+    for helpers.G in (2.0, 3.0):
+        space["G"] = helpers.G
+        assert run(np, kernel, given, np.zeros(1)) == helpers.G
 
 
 def test_kernels_can_be_sent_to_other_processes():

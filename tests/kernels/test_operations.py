@@ -63,24 +63,37 @@ def test_real_operations_are_within_their_ulps(xp, random, name, format):
 
 
 @pytest.mark.parametrize("dtype", ["i2", "i8"])
-@pytest.mark.parametrize(
-    "name", [n for n in PUBLIC if takes(n, "l") and n not in ("power", "fmod")]
-)
+@pytest.mark.parametrize("name", [name for name in PUBLIC if takes(name, "l")])
 @np.errstate(all="ignore")
-def test_integers_are_numpys_in_64_bits(xp, name, dtype):
+def test_integers_are_numpys_in_64_bits_in_any_block(xp, name, dtype):
     ends = np.iinfo(dtype)
     x, y = np.array(np.meshgrid(*[[ends.min, -7, -1, 0, 1, 3, 63, 64, ends.max]] * 2), dtype)
-    if name in ("floor", "ceil", "trunc"):
-        x = y = x // 2**12
-    found = run(xp, applying(by_name(name)), x, y, np.zeros(x.shape, int))
-    np.testing.assert_array_equal(found, by_name(name)(x.astype(int), y.astype(int)))
+    y = y.clip(0) if name == "power" else y
+    found = run(xp, narrowed(applying(by_name(name)), "bf16"), x, y, np.zeros(x.shape, int))
+    wanted = (
+        x if name in ("floor", "ceil", "trunc") else by_name(name)(x.astype(int), y.astype(int))
+    )
+    np.testing.assert_array_equal(found, wanted)
 
 
-@pytest.mark.parametrize("exponent", [0, 1, 2, 3, 7, -1, -2, 0.5, -0.5, -1.5, 2.0, 0.3, 40])
+def test_whole_powers(xp):
+    x, y = np.array([3, 1, -1, -1, 0]), np.array([-2, -5, -3, -2, 2])
+    kernel = applying(lambda x, y: x**35 + np.round(x) ** y)
+    assert run(xp, kernel, x, y, np.zeros(5, int)).tolist() == [3**35, 2, -2, 0, 0]
+
+
+@pytest.mark.parametrize("exponent", [0, 1, 2, 3, 4, 7, -1, -4, 0.5, -0.5, -1.5, 2.0, 0.3, -32])
 def test_powers(xp, random, exponent):
     x = random.uniform(0.5, 2, 99)
     found = run(xp, applying(lambda x, _: x**exponent), x, x.copy(), np.zeros(99))
-    np.testing.assert_allclose(found, x**exponent, rtol=2e-15)
+    np.testing.assert_allclose(found, x**exponent, rtol=1e-15)
+
+
+def test_quotients_keep_their_range_and_their_sign(xp):
+    x, y = np.array([30000.0, -0.0, 0.0]), np.array([20000.0, 2, -2])
+    found = run(xp, narrowed(applying(np.divide), "fp16", "approximate"), x, y, np.zeros(3))
+    assert found[0] == 1.5
+    assert np.signbit(run(xp, applying(np.floor_divide), x, y, np.zeros(3))[1:]).all()
 
 
 def nearest(exact, format):

@@ -83,3 +83,9 @@ def test_rodinias_grids(tmp_path, data, device, tolerance, workers):
 def test_bad_input(tmp_path, change, message):
     with pytest.raises(hpcmix.InputError, match=message):
         hpcmix.run(ROOT / "jobs" / "hotspot.toml", out=tmp_path, device="cpu", **change)
+
+
+def test_heating_that_cancels_cooling_is_not_vouched_for(tmp_path):
+    job = hpcmix.Hotspot(temperature=np.full((4, 4), 1e-6), power=np.full((4, 4), -256.0), steps=50)
+    with pytest.raises(hpcmix.AccuracyError, match="out of reach"):
+        hpcmix.run(job, out=tmp_path, tolerance=1e-12, device="cpu")

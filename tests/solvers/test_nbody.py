@@ -50,12 +50,18 @@ def test_it_follows_numpys_leapfrog(tmp_path, device, ranks, count, tolerance, m
     assert result["energy_drift"] == pytest.approx(abs(last / first - 1), abs=tolerance)
 
 
-@pytest.mark.parametrize("kind", ["tight binary", "far apart", "metres"])
+@pytest.mark.parametrize(
+    "kind", ["tight binary", "many binaries", "far apart", "runaway", "metres"]
+)
 def test_forces_that_fp32_would_spoil_are_done_in_fp64(tmp_path, device, kind):
-    bodies, softening = plummer(300), 1e-7
+    bodies, softening = plummer(1000), 1e-7
     bodies[:, 4:] = 0
     if kind == "tight binary":
-        bodies[7, 1:4] = bodies[200, 1:4] + 1e-5
+        bodies[7, 1:4] = bodies[200, 1:4] + 1e-4
+    elif kind == "many binaries":
+        bodies[:300, 1:4] = bodies[300:600, 1:4] + 3e-3
+    elif kind == "runaway":
+        bodies[0, 1], bodies[7, 1:4] = 1e16, bodies[200, 1:4] + 1e-4
     elif kind == "far apart":
         bodies[:150, 1] += 1e5
     else:

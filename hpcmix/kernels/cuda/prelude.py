@@ -36,7 +36,7 @@ template <class T, int N> union alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16)
 };
 
 // A thread block can do nothing until it knows its place, so each draws the places of later ones
-// into the nearest cache. The list is padded for that, and the last check only keeps the load alive.
+// into the nearest cache. The list is padded for that. The last check only keeps the load alive.
 struct Place {
     u32 block, later = 0;
     HELPER Place(const u32* listed, u32 at) : block(at) {
@@ -87,9 +87,16 @@ HELPER double minimum(double a, double b) { return a < b || a != a ? a : b; }
 HELPER double maximum(double a, double b) { return a > b || a != a ? a : b; }
 template <class T> HELPER T left_shift(T a, T n) { return (u64)n < 64 ? (u64)a << n : 0; }
 template <class T> HELPER T right_shift(T a, T n) { return (i64)a >> ((u64)n < 64 ? n : 63); }
+template <class T> HELPER T whole_fmod(T a, T b) { return b == 0 || b == -1 ? 0 : a % b; }
+HELPER i64 whole_power(i64 base, i64 n) {
+    if (n < 0) return base == 1 || base == -1 ? (n & 1 ? base : 1) : 0;
+    u64 power = 1;
+    for (u64 square = base; n; n /= 2, square *= square) if (n & 1) power *= square;
+    return power;
+}
 template <class T> HELPER T modulo(T a, T b) {
     if constexpr (T(0.5) == 0) {
-        T rest = b == 0 || b == -1 ? 0 : a % b;
+        T rest = whole_fmod(a, b);
         return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
     } else {
         T rest = fmod(a, b);
@@ -101,7 +108,8 @@ template <class T> HELPER T floor_divide(T a, T b) {
         return b == 0 ? 0 : b == -1 ? T(0 - (u64)a) : a / b - (a % b != 0 && (a < 0) != (b < 0));
     } else {
         T rest = fmod(a, b), near = (a - rest) / b - (rest != 0 && (rest < 0) != (b < 0));
-        return b == 0 ? a / b : floor(near) + (near - floor(near) > T(0.5));
+        if (b == 0 || near == 0) return b == 0 ? a / b : copysign(near, a / b);
+        return floor(near) + (near - floor(near) > T(0.5));
     }
 }
 """
