@@ -2,7 +2,6 @@
 
 import math
 import os
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,9 +15,8 @@ import psutil
 import scipy.sparse
 
 from hpcmix.core.errors import InputError
+from hpcmix.io import grid
 from hpcmix.io.matrix_market import read_matrix_market
-
-_SEPARATORS = {".txt": None, ".dat": None, "": None, ".csv": ","}
 
 
 @dataclass(frozen=True)
@@ -73,12 +71,6 @@ def _dataset(file: h5py.File, path: Path, name: str) -> h5py.Dataset:
     raise InputError(f"{path} {problem}; it holds {['/' + at for at in found[:20]]}")
 
 
-def _read_grid(path: Path) -> npt.NDArray[Any]:
-    lines = filter(str.strip, path.read_text(encoding="utf-8-sig").splitlines())
-    with warnings.catch_warnings(action="error"):  # of a file with no numbers
-        return np.loadtxt(lines, delimiter=_SEPARATORS[path.suffix.lower()], ndmin=2)
-
-
 @contextmanager
 def open_array(source: str | os.PathLike[str]) -> Iterator[Stored]:
     label = os.fspath(source)
@@ -93,15 +85,15 @@ def open_array(source: str | os.PathLike[str]) -> Iterator[Stored]:
             yield Stored(label, np.lib.format.open_memmap(path, "r"))
         elif path.suffix.lower() in (".mtx", ".mm"):
             yield Stored(label, read_matrix_market(path))
-        elif path.suffix.lower() in _SEPARATORS:
-            yield Stored(label, _read_grid(path))
+        elif path.suffix.lower() in grid.SUFFIXES:
+            yield Stored(label, grid.read_grid(path))
         else:
             raise InputError(
                 f"{path} is not Matrix Market (.mtx), NumPy (.npy), HDF5 or text (.txt, .csv)"
             )
     except InputError:
         raise
-    except (OSError, ValueError, OverflowError, MemoryError, UserWarning) as error:
+    except (OSError, ValueError, OverflowError, MemoryError) as error:
         raise InputError(f"{label} cannot be read: {error}") from error
 
 

@@ -102,3 +102,27 @@ def test_a_bad_source_is_explained(tmp_path, source, message):
     (tmp_path / "notes.doc").touch()
     with pytest.raises(hpcmix.InputError, match=message):
         hpcmix.load(tmp_path / source)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("grid.txt", "\ufeff# two by two\r\n 1.5\t-2e0\r\n\r\n3 4\r\n"),
+        ("temp_2", "1.5 -2\n3 4"),
+        ("grid.csv", '"1.5","-2",\n,,\n3, 4,\n'),
+        ("grid.CSV", "1.5;-2\n3;4\n"),
+    ],
+)
+def test_text_grids(tmp_path, name, text):
+    (tmp_path / name).write_bytes(text.encode())
+    assert hpcmix.load(tmp_path / name).tolist() == [[1.5, -2], [3, 4]]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("#N/A,2\n3,4", "'#N/A'"), ("1,5;2\n", "'1,5'"), ("1,2\n3", "columns"), ("\n", "no numbers")],
+)
+def test_a_spoilt_grid_is_refused(tmp_path, text, message):
+    (tmp_path / "grid.csv").write_text(text)
+    with pytest.raises(hpcmix.InputError, match=message):
+        hpcmix.load(tmp_path / "grid.csv")
