@@ -71,7 +71,7 @@ def test_bad_input_gives_one_message_and_fails_every_rank(tmp_path, message):
     ("text", "options", "message"),
     [
         ('job = "density"\ntolerence = 1e-4', [], "did you mean tolerance?"),
-        ('job = "densty"', [], "not one of ['density']"),
+        ('job = "densty"', [], "not one of ['density', "),
         ('job = "os:getcwd"', [], "not a subclass of hpcmix.Job"),
         ('job = "density"', [], "hamiltonian is missing; occupied is missing"),
         (
