@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from hpcmix.control.rehearsal import Rehearsal, check_request
-from hpcmix.core.split import COMPUTE, Compute, Math, Order, Split, check_choice
+from hpcmix.core.checks import check_choice
+from hpcmix.core.split import COMPUTE, Compute, Math, Order, Split
 from hpcmix.kernels.kernel import Kernel
 
 _PARTS = 128

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from hpcmix.core.arrays import Array, Floats, namespace, on_gpu, to_host
+from hpcmix.core.checks import check_tolerance
 from hpcmix.core.errors import AccuracyError, InputError
 from hpcmix.core.formats import FORMATS
 from hpcmix.core.split import BLOCK, Split
@@ -19,8 +19,7 @@ from hpcmix.kernels.moving import copied, raw
 def check_request(kernel: Any, tolerance: Any) -> None:
     if not isinstance(kernel, Kernel):
         raise InputError(f"{kernel!r} is not a kernel: mark its function @hpcmix.kernel")
-    if not (isinstance(tolerance, Real) and 0 < float(tolerance) < 1):
-        raise InputError(f"tolerance = {tolerance!r}, but it must be a number between 0 and 1")
+    check_tolerance("tolerance", tolerance)
 
 
 def _widened(array: Array) -> Array:
@@ -55,8 +54,8 @@ class Rehearsal:
     def __init__(self, kernel: Kernel, args: Sequence[Any]) -> None:
         self.values = kernel.arguments(*args)
         self.binding = kernel.bind(*self.values)
-        self.exact = self.run(kernel.using(Split()), self.values)
-        self._outputs = {at: _Output(self.exact[at]) for at in self.binding.program.written}
+        exact = self.run(kernel.using(Split()), self.values)
+        self._outputs = {at: _Output(exact[at]) for at in self.binding.program.written}
 
     def scratch(self, values: list[Any]) -> list[Any]:
         """With copies of the outputs. Those that are only stored to start as zeros."""
@@ -64,8 +63,7 @@ class Rehearsal:
         copies = {at: copied(values[at], on_gpu(values[at])) for at in program.written}
         for at in copies.keys() - {node.data for node in program.accesses if node.op != "store"}:
             raw(copies[at]).fill(0)
-        pairs = zip(program.signature.arguments, values, strict=True)
-        return [copies.get(argument.same_as, value) for argument, value in pairs]
+        return program.replaced(values, copies)
 
     def run(self, variant: Kernel, values: list[Any]) -> list[Any]:
         variant(*(copies := self.scratch(values)))

@@ -8,10 +8,11 @@ from typing import Any
 
 from hpcmix.control.rehearsal import Rehearsal, check_request
 from hpcmix.core.arrays import on_gpu
+from hpcmix.core.checks import check_choice
 from hpcmix.core.devices import require_cupy
 from hpcmix.core.errors import DeviceError
 from hpcmix.core.formats import DTYPES, FORMATS, Storage
-from hpcmix.core.split import BLOCK, Compute, Math, Split, check_choice
+from hpcmix.core.split import BLOCK, Compute, Math, Split
 from hpcmix.kernels.convert import convert
 from hpcmix.kernels.kernel import Kernel
 
@@ -64,12 +65,11 @@ def stored_as(rehearsal: Rehearsal, storage: Storage) -> list[Any]:
     program, values = rehearsal.binding.program, rehearsal.values
     totals = {node.data for node in program.accesses if node.op == "atomic_add"}
     copies = {}
-    for at in {node.data for node in program.accesses}:
+    for at in program.used:
         wanted = "fp32" if at in totals and storage != "fp64" else storage
         if FORMATS.get(values[at].dtype, wanted) != wanted:
             copies[at] = convert(values[at], wanted)
-    pairs = zip(program.signature.arguments, values, strict=True)
-    return [copies.get(argument.same_as, value) for argument, value in pairs]
+    return program.replaced(values, copies)
 
 
 def _faster(trial: Trial, other: Kernel, values: list[Any]) -> Trial:

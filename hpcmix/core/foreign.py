@@ -15,6 +15,8 @@ def adopt(label: str, value: Any) -> Array:
     """On a GPU, CuPy's current stream waits for the work that the other library has queued."""
     if type(value) is np.ndarray or on_gpu(value):
         return value
+    if isinstance(value, np.ma.MaskedArray):
+        raise InputError(f"{label} is a masked array: fill it first")
     # PyTorch may conjugate or negate by a flag alone, which the memory does not show.
     if hasattr(value, "resolve_conj"):
         value = value.resolve_conj().resolve_neg()

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 from hpcmix.core.arrays import Array, on_gpu
+from hpcmix.core.checks import check_choice, check_tolerance
 from hpcmix.core.errors import InputError
-from hpcmix.core.split import Split, check_choice
+from hpcmix.core.split import Split
 
 Bound: TypeAlias = Literal["entry", "norm"]
 Arithmetic: TypeAlias = Literal["native", "crt", "slices", "fp32", "fp16"]
@@ -28,8 +29,7 @@ def _check(name: str, value: Any) -> None:
         if not isinstance(value, Split):
             raise InputError(f"split = {value!r}, but it must be a hpcmix.Split")
     elif name == "rtol":
-        if not (isinstance(value, float | Real) and 0 < float(value) < 1):
-            raise InputError(f"rtol = {value!r}, but it must be a number between 0 and 1")
+        check_tolerance(name, value)
     elif name != "workspace":
         check_choice(name, value, _CHOICES[name])
     elif not (
@@ -52,7 +52,6 @@ class Plan(NamedTuple):
 
 
 _ambient: ContextVar[Plan] = ContextVar("hpcmix.plan", default=Plan())  # noqa: B039 (frozen)
-ambient_plan = _ambient.get
 
 
 def current_plan(*overrides: Any) -> Plan:

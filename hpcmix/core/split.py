@@ -8,6 +8,7 @@ from typing import Literal, TypeAlias, get_args
 import numpy as np
 import numpy.typing as npt
 
+from hpcmix.core.checks import check_choice
 from hpcmix.core.errors import InputError
 
 Compute: TypeAlias = Literal["fp64", "fp32", "fp16", "bf16"]
@@ -20,11 +21,6 @@ BLOCK = 1024
 """Consecutive indices, in C order, that share a format."""
 
 _GOLDEN = (math.sqrt(5) - 1) / 2
-
-
-def check_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
-    if value not in choices:
-        raise InputError(f"{name} = {value!r}, but it must be one of {choices}")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -38,8 +38,6 @@ def plain(name: str, value: Any) -> Any:
         return bool(value)
     if isinstance(value, Real):
         return int(value) if isinstance(value, Integral) else float(value)
-    if isinstance(value, np.ma.MaskedArray):
-        raise InputError(f"{name} is a masked array: fill it first")
     if hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__"):
         return adopt(name, value)
     if _is_constant(value):

@@ -1,11 +1,13 @@
 """Changing the format that an array is stored in."""
 
+from contextlib import nullcontext
 from typing import Any
 
 from hpcmix.core.arrays import Array, namespace, on_gpu
+from hpcmix.core.checks import check_choice
 from hpcmix.core.errors import InputError
 from hpcmix.core.formats import DTYPES, GPU_DTYPES, Storage
-from hpcmix.core.split import Split, check_choice
+from hpcmix.core.split import Split
 from hpcmix.kernels.arguments import plain
 from hpcmix.kernels.kernel import kernel
 
@@ -28,7 +30,7 @@ def convert(x: Array, format: Storage, out: Array | None = None) -> Array:
         raise InputError(f"x must be an array, not {type(x).__name__}")
     xp, dtype = namespace(x), (GPU_DTYPES if on_gpu(x) else DTYPES)[format]
     if out is None:
-        with x.device if on_gpu(x) else xp.errstate():
+        with x.device if on_gpu(x) else nullcontext():
             out = xp.empty(x.shape, dtype)
     elif not hasattr(out := plain("out", out), "strides"):
         raise InputError(f"out must be an array, not {type(out).__name__}")

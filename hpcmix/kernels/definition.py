@@ -93,9 +93,9 @@ class Definition:
     def _bind(self, described: Described, shared: Overlaps) -> Binding:
         values = values_of(described)
         program = self._traced(signature_of(self.names, values, shared))
+        used = {node.data: node.line for node in program.accesses}
         for *pair, same in shared:
             a, b = (program.signature.arguments[at].same_as for at in pair)
-            used = {node.data: node.line for node in program.accesses}
             if not same and a in used and b in used and {a, b} & set(program.written):
                 raise InputError(
                     f"{used[a if a in program.written else b]}: {self.names[a]} and "

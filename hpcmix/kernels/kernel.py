@@ -4,15 +4,16 @@ import math
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial, update_wrapper
-from typing import Any, overload
+from typing import Any, get_args, overload
 
 import numpy as np
 
+from hpcmix.core.checks import check_choice
 from hpcmix.core.devices import require_cupy
 from hpcmix.core.errors import InputError
-from hpcmix.core.plan import ambient_plan
+from hpcmix.core.plan import current_plan
 from hpcmix.core.record import KernelCall, open_logs, stopwatch
-from hpcmix.core.split import COMPUTE, Compute, Math, Split, check_choice
+from hpcmix.core.split import COMPUTE, Compute, Math, Split
 from hpcmix.kernels.arguments import HOST, describe, layouts_of, overlapping, plain
 from hpcmix.kernels.binding import Binding
 from hpcmix.kernels.cuda.source import cuda_source
@@ -66,11 +67,12 @@ class Kernel:
     ) -> str:
         """The CUDA for blocks of this format. It needs no GPU."""
         check_choice("compute", compute, COMPUTE)
+        check_choice("math", math, get_args(Math))
         binding = self.bind(*args, **kwargs)
-        program = self.definition.lowered(binding.program, compute, Split(math=math).math)
+        program = self.definition.lowered(binding.program, compute, math)
         return cuda_source(program, variant_for(program, layouts_of(binding.values), self.tiling))
 
-    def _run(self, values: list[Any], split: Split, wanted: str) -> Ready:
+    def _run(self, values: list[Any], split: Split, wanted: str) -> None:
         definition, (described, addresses, devices) = self.definition, describe(values)
         if len(devices) > 1:
             places = " and ".join("the host" if d == HOST else f"GPU {d}" for d in sorted(devices))
@@ -85,9 +87,9 @@ class Kernel:
         if wanted != "auto" and (wanted == "gpu") == (device == HOST):
             program = definition.bind(described, shared).program
             copies = moved(program, values, gpu=device == HOST)
-            ready = self._run(copies, split, "auto")
+            self._run(copies, split, "auto")
             restore(program, values, copies)
-            return ready
+            return
         if device != HOST and device != (cuda := require_cupy().cuda).runtime.getDevice():
             with cuda.Device(device):
                 return self._run(values, split, "auto")
@@ -97,10 +99,9 @@ class Kernel:
             launch(values)
         if stop:
             _enter(ready, split, "cpu" if device == HOST else "gpu", stop())
-        return ready
 
     def __call__(self, *args: Any, **kwargs: Any) -> None:
-        plan, values = ambient_plan(), self.arguments(*args, **kwargs)
+        plan, values = current_plan(), self.arguments(*args, **kwargs)
         self._run(values, self.split or plan.split or _FP64, plan.device)
         if "cupy" in sys.modules and _is_borrowed(args, kwargs, values) and plan.sync:
             require_cupy().cuda.get_current_stream().synchronize()

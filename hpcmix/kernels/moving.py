@@ -25,13 +25,9 @@ def copied(array: Array, gpu: bool) -> Array:
 
 
 def moved(program: Program, values: list[Any], gpu: bool) -> list[Any]:
-    """With copies of the arrays. One that was passed twice still is."""
-    copies = list(values)
-    for at, argument in enumerate(program.signature.arguments):
-        if argument.kind == "array":
-            first = argument.same_as
-            copies[at] = copied(values[at], gpu) if first == at else copies[first]
-    return copies
+    """With copies of the arrays."""
+    arrays = {each.same_as for each in program.signature.arguments if each.kind == "array"}
+    return program.replaced(values, {at: copied(values[at], gpu) for at in arrays})
 
 
 def restore(program: Program, values: list[Any], copies: list[Any]) -> None:

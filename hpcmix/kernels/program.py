@@ -43,11 +43,20 @@ class Program:
         return [node for node in walk(self.body) if node.op in ACCESSES]
 
     @cached_property
+    def used(self) -> list[int]:
+        return sorted({node.data for node in self.accesses})
+
+    @cached_property
     def written(self) -> list[int]:
         return sorted({node.data for node in self.accesses if node.op in EFFECTS})
 
     def name_of(self, array: int) -> str:
         return self.signature.arguments[array].name
+
+    def replaced(self, values: list[Any], arrays: dict[int, Any]) -> list[Any]:
+        """A call's arguments with other arrays in some places. One passed twice still is."""
+        pairs = zip(self.signature.arguments, values, strict=True)
+        return [arrays.get(argument.same_as, value) for argument, value in pairs]
 
     @cached_property
     def subscripts(self) -> dict[tuple[int, int, Node], str]:

@@ -14,8 +14,6 @@ def as_operand(label: str, value: Any) -> Array:
     array = adopt(label, value)
     if array.ndim == 0 or array.dtype.kind not in "biufc":
         raise InputError(f"{label} must be a dense array of numbers, not {type(value).__name__}")
-    if isinstance(value, np.ma.MaskedArray):
-        raise InputError(f"{label} is a masked array: fill it first")
     return array
 
 

@@ -1,22 +1,22 @@
 """A program's statements as CUDA. Loops run in tiles, and share what no index affects."""
 
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import pairwise
 
 from hpcmix.core.formats import HALVES
 from hpcmix.kernels.cuda.memory import Memory
-from hpcmix.kernels.cuda.writer import Writer, c_type
+from hpcmix.kernels.cuda.writer import Writer, c_type, struct_code
 from hpcmix.kernels.ir import MEMORY, RUNS, Loop, Node, inputs, walk
 
 TILE = RUNS["fp32"]
 
 _SHARED_BYTES = 40 << 10
-_BYTES = {"double": 8, "i64": 8, "float": 4, "int": 4, "u32": 4, "u16": 2, "bool": 1}
 
 
 def _bytes(node: Node) -> int:
-    return _BYTES[c_type(node.type, node.reach)]
+    return struct.calcsize(struct_code(node))
 
 
 class Body:
@@ -64,7 +64,8 @@ class Body:
         """What comes from memory by the counter alone, and is used by each index."""
         common = {node for node in loop.body if node.varies == {loop, MEMORY}}
         used = {each for node in walk(loop.body) if node not in common for each in inputs(node)}
-        staged = [node for node in loop.body if node in common and node in used | {*loop.nexts}]
+        used.update(loop.nexts)
+        staged = [node for node in loop.body if node in common and node in used]
         size = TILE * (sum(map(_bytes, staged)) + 15 & -16)
         if loop.depth or loop.count.varies or size > self._room:
             return []
@@ -94,7 +95,7 @@ class Body:
         self.write([n for n in loop.body if not (staged and n.varies == {loop, MEMORY})])
         news = [self._copy(new, old) for new, old in zip(loop.nexts, loop.carried, strict=True)]
         for new, old in zip(news, loop.carried, strict=True):
-            self._set(old, out.names[old], old.type, f"{new}[l]" if out.items(old) else new)
+            self._set(old, f"{new}[l]" if out.items(old) else new)
 
     def _copy(self, node: Node, like: Node) -> str:
         out = self._out
@@ -102,8 +103,9 @@ class Body:
             c_type(like.type, like.reach), out.items(like), lambda at: out.item(node, at), "c"
         )
 
-    def _set(self, like: Node, name: str, type: str, text: str, sign: str = "=") -> None:
-        self._out.assign(name, self._out.items(like, type), lambda _: text, sign)
+    def _set(self, node: Node, text: str, sign: str = "=") -> None:
+        out = self._out
+        out.assign(out.names[node], out.items(node), lambda _: text, sign)
 
     def _fold(self, chains: list[list[Node]], types: tuple[str, ...]) -> None:
         """Add the partial sums that have these formats to the next wider ones."""
@@ -112,8 +114,8 @@ class Body:
             for part, whole in pairwise(chain):
                 if part.type in types:
                     more = out.cast(part, whole.type, "l" if out.items(whole) else "0")
-                    self._set(whole, out.names[whole], whole.type, more, "+=")
-                    self._set(part, out.names[part], part.type, "0")
+                    self._set(whole, more, "+=")
+                    self._set(part, "0")
 
     def _chain(self, carried: Node, init: Node, folds: tuple[str, ...]) -> list[Node]:
         self._out.names[carried] = self._copy(init, carried)

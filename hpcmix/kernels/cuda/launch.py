@@ -17,9 +17,9 @@ from hpcmix.core.formats import BYTES
 from hpcmix.core.split import BLOCK
 from hpcmix.kernels.blocks import Blocks
 from hpcmix.kernels.cuda.prelude import LOOKAHEAD
-from hpcmix.kernels.cuda.source import cuda_source, entry_point, geometry, used_arrays
+from hpcmix.kernels.cuda.source import cuda_source, entry_point, geometry
 from hpcmix.kernels.cuda.variant import Tiling, variant_for
-from hpcmix.kernels.cuda.writer import PACKED, c_type, pair_bits
+from hpcmix.kernels.cuda.writer import PACKED, pair_bits, struct_code
 from hpcmix.kernels.evaluate import Vector
 from hpcmix.kernels.ir import Node, walk
 from hpcmix.kernels.lower import Lowered
@@ -28,7 +28,6 @@ from hpcmix.kernels.signature import Layout
 Launch = Callable[[Sequence[Any]], None]
 """It takes a call's arguments."""
 
-_CODES = {"double": "d", "float": "f", "bool": "?", "int": "i", "i64": "q", "u32": "I", "u16": "H"}
 _OLDEST, _OLDEST_WITH_BYTES = 80, 89
 
 
@@ -64,7 +63,7 @@ def _check(lowered: Lowered, arrays: dict[int, Layout], device: int) -> None:
             f"{'FP8' if fp8 else 'a kernel'} needs compute capability {needed / 10}, but this "
             f"GPU has {capability / 10}"
         )
-    for at in used_arrays(lowered.program):
+    for at in lowered.program.used:
         dtype, _, strides, misalignment = arrays[at]
         if any(step % dtype.itemsize for step in (misalignment, *strides)):
             name = lowered.program.name_of(at)
@@ -83,7 +82,7 @@ class Launcher:
         )
         self._lowered, self._device = lowered, device
         self._geometry = [value for _, value in geometry(program, arrays)]
-        codes = [_CODES[c_type(node.type, node.reach)] for node in lowered.uniforms]
+        codes = [struct_code(node) for node in lowered.uniforms]
         index = "q" if program.signature.huge else "i"
         self._struct = struct.Struct(f"{1 + len(self._geometry)}{index}{''.join(codes)}0q")
 
@@ -99,7 +98,7 @@ class Launcher:
         rest = listed, np.frombuffer(packed, f"V{len(packed)}")
         threads, width = self._variant[:2]
         grid = (ceil_div(min(count * BLOCK, self._geometry[0]), threads * width),)
-        function, arrays = self._function, used_arrays(self._lowered.program)
+        function, arrays = self._function, self._lowered.program.used
         pick = itemgetter(*arrays, arrays[0])  # of one item it would give no tuple
         return lambda arguments: function(grid, (threads,), pick(arguments)[:-1] + rest)
 

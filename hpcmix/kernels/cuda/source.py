@@ -20,17 +20,13 @@ def entry_point(program: Program) -> str:
     return f"hpcmix_{identifier(program.name)}"
 
 
-def used_arrays(program: Program) -> list[int]:
-    return sorted({node.data for node in program.accesses})
-
-
 def geometry(program: Program, layouts: dict[int, Layout] | None) -> Iterator[tuple[str, int]]:
     """The names of the sizes and strides that a kernel is told, and their values if known."""
     shape = layouts[program.over].shape if layouts else None
     extents = [shape[axis] if shape else 0 for axis in program.axes]
     yield "total", math.prod(extents)
     yield from ((f"extent{axis}", extent) for axis, extent in enumerate(extents))
-    for array in used_arrays(program):
+    for array in program.used:
         name, layout = array_name(program, array), layouts and layouts[array]
         for axis in range(program.signature.arguments[array].ndim):
             size = layout.shape[axis] if layout else 0
@@ -86,7 +82,7 @@ def cuda_source(lowered: Lowered, variant: Variant) -> str:
         f"{'const ' * (array not in program.written)}"
         f"{entry_type(program.signature.arguments[array].dtype)}* __restrict__ "
         f"{array_name(program, array)},"
-        for array in used_arrays(program)
+        for array in program.used
     ]
     index, unsigned = ("i64", "u64") if program.signature.huge else ("int", "u32")
     return "\n".join(

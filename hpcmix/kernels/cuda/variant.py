@@ -3,9 +3,10 @@
 import math
 from typing import NamedTuple
 
+from hpcmix.core.checks import check_choice
 from hpcmix.core.errors import InputError
 from hpcmix.core.formats import HALVES
-from hpcmix.core.split import BLOCK, check_choice
+from hpcmix.core.split import BLOCK
 from hpcmix.kernels.ir import ACCESSES, Node, walk
 from hpcmix.kernels.lower import Lowered
 from hpcmix.kernels.signature import ALIGNMENT, Layout

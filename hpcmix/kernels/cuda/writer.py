@@ -17,11 +17,16 @@ from hpcmix.kernels.operations import OPERATIONS
 
 PACKED = {"mask": "u32", **dict.fromkeys(HALVES, "u32"), **dict.fromkeys(BYTES, "u16")}
 _TYPES = {"fp64": "double", "fp32": "float", "bool": "bool", **PACKED}
+_CODES = {"double": "d", "float": "f", "bool": "?", "int": "i", "i64": "q", "u32": "I", "u16": "H"}
 _WRAPPING = ("add", "subtract", "multiply", "negative")
 
 
 def c_type(type: str, reach: int = 0) -> str:
     return _TYPES.get(type) or ("int" if reach < NARROW_INT else "i64")
+
+
+def struct_code(node: Node) -> str:
+    return _CODES[c_type(node.type, node.reach)]
 
 
 def pair_bits(value: object, type: str) -> int:
@@ -76,9 +81,9 @@ class Writer:
     def has_lanes(self, node: Node) -> bool:
         return not self._lane_axes.isdisjoint(node.varies)
 
-    def items(self, node: Node, type: str | None = None) -> int:
-        """In the array that would hold this node in this type, or 0 if it needs none."""
-        return self.has_lanes(node) * self.width // (2 if (type or node.type) in PACKED else 1)
+    def items(self, node: Node) -> int:
+        """In the array that holds this node, or 0 if it needs none."""
+        return self.has_lanes(node) * self.width // (2 if node.type in PACKED else 1)
 
     def item(self, node: Node, at: str = "l") -> str:
         name = _literal(node) if node.op == "const" else self.names[node]
