@@ -15,7 +15,7 @@ from hpcmix.core.errors import (
     StorageError,
 )
 from hpcmix.core.plan import precision
-from hpcmix.core.record import Call, KernelCall, record
+from hpcmix.core.record import Call, KernelCall, TunedCall, record
 from hpcmix.core.split import Split
 from hpcmix.products.matmul import exponent_span, gemm, matmul, prepare
 from hpcmix.products.prepared import Prepared
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from hpcmix.control.assignment import assign
     from hpcmix.control.bisection import Bisecting, bisect
     from hpcmix.control.sweep import Trial, sweep
+    from hpcmix.control.tuning.tuned import Tuned, tune
     from hpcmix.io.arrays import load
     from hpcmix.kernels.convert import convert
     from hpcmix.kernels.kernel import Kernel, kernel
@@ -49,6 +50,7 @@ _LAZY = {
     "control.assignment": ("assign",),
     "control.bisection": ("Bisecting", "bisect"),
     "control.sweep": ("Trial", "sweep"),
+    "control.tuning.tuned": ("Tuned", "tune"),
     "io.arrays": ("load",),
     "kernels.convert": ("convert",),
     "kernels.kernel": ("Kernel", "kernel"),
@@ -84,6 +86,8 @@ __all__ = [
     "Split",
     "StorageError",
     "Trial",
+    "Tuned",
+    "TunedCall",
     "assign",
     "atomic_add",
     "bisect",
@@ -100,6 +104,7 @@ __all__ = [
     "run",
     "sum",
     "sweep",
+    "tune",
 ]
 
 

@@ -3,6 +3,7 @@
 import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -84,6 +85,12 @@ def bench(
     kernels: Annotated[
         bool, typer.Option("--kernels", help="Time the nine kernels instead. It needs a GPU.")
     ] = False,
+    tuning: Annotated[
+        bool, typer.Option("--tuning", help="Time the six tuned kernels instead. It needs a GPU.")
+    ] = False,
+    exhaustive: Annotated[
+        bool, typer.Option("--exhaustive", help="With --tuning, time every variant too.")
+    ] = False,
     hamiltonian: Annotated[
         str | None, typer.Option(help="The input for density.", show_default="tight binding")
     ] = None,
@@ -95,8 +102,14 @@ def bench(
     """Time hpcmix beside the fastest FP64 alternative on this machine."""
     from hpcmix.cli.bench.kernels.table import kernel_tables
     from hpcmix.cli.bench.table import benchmark
+    from hpcmix.cli.bench.tuning.table import tuning_tables
 
     with _reported():
-        products = benchmark(size, only or [], hamiltonian, occupied, seconds)
-        for line in kernel_tables(only or [], seconds) if kernels else products:
+        lines = benchmark(size, only or [], hamiltonian, occupied, seconds)
+        if kernels or tuning:
+            lines = chain(
+                kernel_tables(only or [], seconds) if kernels else (),
+                tuning_tables(only or [], seconds, exhaustive) if tuning else (),
+            )
+        for line in lines:
             typer.echo(line)

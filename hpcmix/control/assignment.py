@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+from hpcmix.control.metrics import Metric
 from hpcmix.control.rehearsal import Rehearsal, check_request
 from hpcmix.core.arrays import Floats
 from hpcmix.core.errors import InputError
@@ -39,15 +40,16 @@ def assign(
     tolerance: float,
     formats: Sequence[Compute] = ("fp32", "fp16"),
     math: Math = "accurate",
+    metric: Metric = "l2",
 ) -> Split:
     """A split that meets `tolerance` on `args`, which are not changed, block by block.
 
-    Blocks that overflow a format stay wider. The error is relative L2.
+    Blocks that overflow a format stay wider.
     """
-    check_request(kernel, tolerance)
+    check_request(kernel, tolerance, metric)
     if not (formats and set(formats) <= set(COMPUTE[1:])):
         raise InputError(f"formats = {formats!r}, but it must be a list of some of {COMPUTE[1:]}")
-    rehearsal = Rehearsal(kernel, args)
+    rehearsal = Rehearsal(kernel, args, metric)
     costs = {
         name: rehearsal.block_costs(kernel.using(Split.whole(name, math)), tolerance)
         for name in formats

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from hpcmix.control.metrics import Metric
 from hpcmix.control.rehearsal import Rehearsal, check_request
 from hpcmix.core.checks import check_choice
 from hpcmix.core.split import COMPUTE, Compute, Math, Order, Split
@@ -45,13 +46,14 @@ class Bisecting:
         wide: Compute = "fp64",
         order: Order = "scattered",
         math: Math = "accurate",
+        metric: Metric = "l2",
     ) -> None:
-        check_request(kernel, tolerance)
+        check_request(kernel, tolerance, metric)
         check_choice("wide", wide, COMPUTE[:2])
         check_choice("narrow", narrow, COMPUTE[COMPUTE.index(wide) + 1 :])
         self._kernel, self._tolerance, self._formats = kernel, tolerance, (narrow, wide)
         self._empty, self._search = Split(order=order, math=math), Search()
-        self._best = kernel.using(self.split)
+        self._best, self.metric = kernel.using(self.split), metric
 
     def _split(self, parts: int) -> Split:
         shares = zip(self._formats, (parts / _PARTS, 1 - parts / _PARTS), strict=True)
@@ -75,17 +77,17 @@ class Bisecting:
     def __call__(self, *args: Any, **kwargs: Any) -> None:
         if self.finished:
             return self._best(*args, **kwargs)
-        self.step(Rehearsal(self._kernel, self._kernel.arguments(*args, **kwargs)))
+        self.step(Rehearsal(self._kernel, self._kernel.arguments(*args, **kwargs), self.metric))
         return self._kernel.using(Split())(*args, **kwargs)
 
 
 def bisect(kernel: Kernel, *args: Any, tolerance: float, **options: Any) -> Split:
     """The largest share of `narrow` blocks, to 1/128, that was seen to meet `tolerance` on `args`.
 
-    The options are those of `Bisecting`. The error is relative L2, and `args` are not changed.
+    The options are those of `Bisecting`. `args` are not changed.
     """
     search = Bisecting(kernel, tolerance=tolerance, **options)
-    rehearsal = Rehearsal(kernel, args)
+    rehearsal = Rehearsal(kernel, args, search.metric)
     while not search.finished:
         search.step(rehearsal)
     return search.split

@@ -1,19 +1,21 @@
 """Kernel Float's tuning: formats, policies, thread counts and vector widths, searched together."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from hpcmix.control.metrics import Metric
 from hpcmix.control.rehearsal import Rehearsal, check_request
+from hpcmix.control.timing import best_tiling, device_seconds
 from hpcmix.core.arrays import on_gpu
 from hpcmix.core.checks import check_choice
-from hpcmix.core.devices import require_cupy
 from hpcmix.core.errors import DeviceError
 from hpcmix.core.formats import DTYPES, FORMATS, Storage
-from hpcmix.core.split import BLOCK, Compute, Math, Split
+from hpcmix.core.split import Compute, Math, Split
 from hpcmix.kernels.convert import convert
+from hpcmix.kernels.cuda.variant import Tiling
 from hpcmix.kernels.kernel import Kernel
 
 _COMPUTES: dict[Storage, tuple[Compute, ...]] = {
@@ -29,9 +31,7 @@ _POLICIES: dict[int, tuple[Math, ...]] = {
     4: ("accurate", "fast"),
     2: ("fast", "approximate"),
 }
-_WIDTHS, _THREADS = (1, 2, 4, 8), (64, 128, 256)
 _HOPEFUL = 1.25  # a variant so much slower than one as accurate, in its storage, is left untuned
-_TIMED_SECONDS = 0.01
 
 
 @dataclass(frozen=True)
@@ -45,22 +45,6 @@ class Trial:
     """On a GPU. The CPU says nothing of speed, so there it is NaN."""
 
 
-def device_seconds(call: Callable[[], object]) -> float:
-    cuda, repeats, seconds = require_cupy().cuda, 1, math.inf
-    call()
-    for _ in range(3):
-        start, stop = cuda.Event(), cuda.Event()
-        call()  # keeps the device busy while the host starts the next
-        start.record()
-        for _ in range(repeats):
-            call()
-        stop.record()
-        stop.synchronize()
-        seconds = min(seconds, cuda.get_elapsed_time(start, stop) / 1e3 / repeats)
-        repeats = min(math.ceil(_TIMED_SECONDS / max(seconds, 1e-6)), 100)
-    return seconds
-
-
 def stored_as(rehearsal: Rehearsal, storage: Storage) -> list[Any]:
     program, values = rehearsal.binding.program, rehearsal.values
     totals = {node.data for node in program.accesses if node.op == "atomic_add"}
@@ -72,20 +56,16 @@ def stored_as(rehearsal: Rehearsal, storage: Storage) -> list[Any]:
     return program.replaced(values, copies)
 
 
-def _faster(trial: Trial, other: Kernel, values: list[Any]) -> Trial:
-    seconds = device_seconds(partial(other, *values))
-    return replace(trial, kernel=other, seconds=seconds) if seconds < trial.seconds else trial
-
-
 def shaped(trial: Trial, values: list[Any]) -> Trial:
-    """The best width, and then the best number of threads. `values` are overwritten."""
-    best = trial
-    for width in _WIDTHS:
-        best = _faster(best, trial.kernel.using(threads=_THREADS[1], width=width), values)
-    for threads in _THREADS[::2]:
-        if threads * (best.kernel.tiling.width or 1) <= BLOCK:
-            best = _faster(best, best.kernel.using(threads=threads), values)
-    return best
+    """With its best shape of launch. `values` are overwritten."""
+
+    def with_tiling(tiling: Tiling) -> Kernel:
+        return Kernel(trial.kernel.definition, trial.kernel.split, tiling)
+
+    best, seconds = best_tiling(
+        trial.seconds, lambda each: device_seconds(partial(with_tiling(each), *values))
+    )
+    return replace(trial, kernel=with_tiling(best), seconds=seconds) if any(best) else trial
 
 
 def _trials(
@@ -109,15 +89,16 @@ def sweep(
     *args: Any,
     tolerance: float,
     storages: Sequence[Storage] = ("fp64", "fp32", "fp16", "bf16", "e4m3"),
+    metric: Metric = "l2",
 ) -> list[Trial]:
     """The variants that meet `tolerance` on `args`, which are not changed, the fastest first.
 
-    The error is relative L2, against FP64 on the arrays as they are given.
+    The error is against FP64 on the arrays as they are given.
     """
-    check_request(kernel, tolerance)
+    check_request(kernel, tolerance, metric)
     for storage in storages:
         check_choice("each of storages", storage, tuple(DTYPES))
-    rehearsal, found = Rehearsal(kernel, args), list[Trial]()
+    rehearsal, found = Rehearsal(kernel, args, metric), list[Trial]()
     for storage in storages:
         try:
             found += _trials(kernel, rehearsal, storage, tolerance)

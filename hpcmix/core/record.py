@@ -76,6 +76,17 @@ class KernelCall(Call):
     math: Math
 
 
+@dataclass(frozen=True, kw_only=True)
+class TunedCall(KernelCall):
+    """Of the variant whose result was returned. `seconds` includes checking and redoing."""
+
+    variant: str
+    check: Literal["sample", "full"] | None
+    error: float
+    """The sample's bound on the result's error, or 0 if the result is exact."""
+    redone: bool
+
+
 class PendingCall(Call):
     """A call whose outcome lies on the GPU. Reading a field waits for it."""
 
@@ -119,6 +130,16 @@ _logs: ContextVar[tuple[list[Call], ...]] = ContextVar("hpcmix.logs", default=()
 
 def open_logs() -> tuple[list[Call], ...]:
     return _logs.get()
+
+
+@contextmanager
+def unrecorded() -> Iterator[None]:
+    """For work that is not the caller's own."""
+    token = _logs.set(())
+    try:
+        yield
+    finally:
+        _logs.reset(token)
 
 
 @contextmanager

@@ -21,6 +21,7 @@ BLOCK = 1024
 """Consecutive indices, in C order, that share a format."""
 
 _GOLDEN = (math.sqrt(5) - 1) / 2
+_SCATTERED_RUNS = 256  # at least, if there are so many blocks; long runs keep a stencil in cache
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,8 +76,11 @@ class Split:
                     f"of {BLOCK} indices"
                 )
             return np.frombuffer(self.blocks, np.uint8)
-        ends = np.rint(np.cumsum([self.bf16, self.fp16, self.fp32]) * count).clip(0, count)
-        codes = np.array([3, 2, 1, 0], np.uint8).repeat(np.diff([0, *ends, count]).astype(int))
+        run = 1 << max(count // _SCATTERED_RUNS, 1).bit_length() - 1
+        run = run if self.order == "scattered" else 1
+        runs = -(-count // run)
+        ends = np.rint(np.cumsum([self.bf16, self.fp16, self.fp32]) * runs).clip(0, runs)
+        codes = np.array([3, 2, 1, 0], np.uint8).repeat(np.diff([0, *ends, runs]).astype(int))
         if self.order == "scattered":
-            codes[np.argsort(np.arange(count) * _GOLDEN % 1)] = codes.copy()
-        return codes
+            codes[np.argsort(np.arange(runs) * _GOLDEN % 1)] = codes.copy()
+        return codes.repeat(run)[:count]

@@ -11,9 +11,11 @@ import numpy as np
 from hpcmix.core.arrays import on_gpu
 from hpcmix.core.errors import InputError
 from hpcmix.core.foreign import adopt
+from hpcmix.core.snapshot import Snapshot, contents
 from hpcmix.kernels.ir import WIDE_INT
 from hpcmix.kernels.signature import (
     ALIGNMENT,
+    SMALL_OFFSET,
     SMALL_SCALAR,
     SMALL_SIZE,
     Argument,
@@ -34,6 +36,8 @@ def plain(name: str, value: Any) -> Any:
     """A NumPy or CuPy array, a Python number, or a constant that a trace may depend on."""
     if type(value) in (np.ndarray, float, int) or on_gpu(value):
         return value
+    if isinstance(value, Snapshot):
+        return contents(value)
     if isinstance(value, bool | np.bool_):
         return bool(value)
     if isinstance(value, Real):
@@ -98,7 +102,7 @@ def overlapping(described: Described, addresses: tuple[int, ...]) -> Overlaps:
 
 def signature_of(names: Sequence[str], values: Sequence[Any], shared: Overlaps) -> Signature:
     """From `values_of`."""
-    arguments, largest = [], 0
+    arguments, largest, longest = [], 0, 0
     for at, (name, value) in enumerate(zip(names, values, strict=True)):
         if isinstance(value, Layout):
             check_dtype(name, value.dtype)
@@ -106,6 +110,7 @@ def signature_of(names: Sequence[str], values: Sequence[Any], shared: Overlaps) 
             arguments.append(Argument(name, "array", None, value.dtype, len(value.shape), first))
             low, high = value.span
             largest = max(largest, math.prod(value.shape), (high - low) // value.dtype.itemsize)
+            longest = max((longest, *value.shape))
         elif isinstance(value, int):
             if not -WIDE_INT <= value < WIDE_INT:
                 raise InputError(f"{name} = {value} does not fit in 64 bits: pass it as a float")
@@ -114,4 +119,5 @@ def signature_of(names: Sequence[str], values: Sequence[Any], shared: Overlaps) 
             arguments.append(Argument(name, "real"))
         else:
             arguments.append(Argument(name, "constant", value))
-    return Signature(tuple(arguments), largest >= SMALL_SIZE)
+    long = longest >= SMALL_SIZE
+    return Signature(tuple(arguments), long or largest >= SMALL_OFFSET, long)

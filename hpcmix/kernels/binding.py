@@ -1,6 +1,9 @@
 """A program with one call's shapes and scalars: what the host computes, and what it checks."""
 
 import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -22,7 +25,7 @@ class Binding:
 
     def __init__(self, program: Program, values: tuple[Any, ...]) -> None:
         self.program, self.values = program, values
-        self.extents: tuple[int, ...] = tuple(values[program.over].shape[a] for a in program.axes)
+        self.extents = program.extents(values[program.over].shape)
         self.total = math.prod(self.extents)
         self.blocks = ceil_div(self.total, BLOCK)
         self._known: dict[Node, Vector] = {}
@@ -75,17 +78,26 @@ class Binding:
             found[node] = converted(exact, node.type)
         return found
 
-    def flops(self, body: list[Node] | None = None) -> float:
-        """A function counts as one operation, and a loop whose count varies as one turn."""
+    def _tally(self, weight: Callable[[Node], float], body: list[Node]) -> float:
         count = 0.0
-        for node in self.program.body if body is None else body:
+        for node in body:
             if node.op == "loop":
                 loop = node.data
                 turns = 1 if loop.count.varies else max(self._whole(loop.count), 0)
-                count += turns * (self.flops(loop.body) + (not loop.carried) * len(loop.nexts))
-            elif node.op in OPERATIONS and node.type == "real" and node.varies:
-                count += 1
-        return count * self.total if body is None else count
+                adds = [replace(term, op="add") for term in loop.nexts if not loop.carried]
+                count += turns * self._tally(weight, loop.body + adds)
+            elif node.varies:
+                count += weight(node)
+        return count
+
+    def tally(self, weight: Callable[[Node], float]) -> float:
+        """Over all that the indices do. A loop whose count varies is taken for one turn."""
+        return self.total * self._tally(weight, self.program.body)
+
+    @cached_property
+    def flops(self) -> float:
+        """A function counts as one operation."""
+        return self.tally(lambda node: node.op in OPERATIONS and node.type == "real")
 
 
 def _check_output(name: str, layout: Layout) -> None:

@@ -3,32 +3,21 @@
 import inspect
 import sys
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from functools import lru_cache
+from typing import Any
 
 from hpcmix.core.errors import InputError
 from hpcmix.core.split import Split
-from hpcmix.kernels.arguments import HOST, Described, layouts_of, signature_of, values_of
+from hpcmix.kernels.arguments import Described, signature_of, values_of
 from hpcmix.kernels.binding import Binding
-from hpcmix.kernels.blocks import blocks_by_format
 from hpcmix.kernels.captured import Watch, is_stale, watch
-from hpcmix.kernels.cuda.launch import Launch, launcher, side_by_side
 from hpcmix.kernels.cuda.variant import Tiling
-from hpcmix.kernels.evaluate import evaluate
-from hpcmix.kernels.lower import Lowered, lowered
 from hpcmix.kernels.program import Program, defined_at, traced
+from hpcmix.kernels.ready import Ready, ready
 from hpcmix.kernels.signature import Overlaps, Signature
 
 _KEPT = 256
 _MOST_WATCHED = 2000  # names, which pile up if each call brings a new closure
-
-
-class Ready(NamedTuple):
-    """A call that has passed every check."""
-
-    binding: Binding
-    launches: list[Launch]
-    shares: dict[str, float]
 
 
 class Definition:
@@ -58,19 +47,22 @@ class Definition:
             return getattr, (owner, "definition")
         return Definition, (self.function, self.over)
 
-    def refresh(self) -> None:
+    def _refresh(self) -> None:
         """Start afresh if a name that a trace may have read has been rebound."""
         if is_stale(self._watched) or len(self._watched) > _MOST_WATCHED:
             self._forget()
 
     def _forget(self) -> None:
         self._traced = lru_cache(_KEPT)(self._trace)
-        self.lowered: Callable[..., Lowered] = lru_cache(_KEPT)(lowered)
         self.bind = lru_cache(_KEPT)(self._bind)
         self.ready = lru_cache(_KEPT)(self._prepare)
         self._watched: Watch = {}
 
     def in_order(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Sequence[Any]:
+        """A call's arguments. Every call starts here."""
+        self._refresh()
+        if not kwargs and len(args) == len(self.names):
+            return args
         try:
             bound = self._python.bind(None, *args, **kwargs)
         except TypeError as error:
@@ -106,17 +98,4 @@ class Definition:
     def _prepare(
         self, described: Described, shared: Overlaps, device: int, split: Split, tiling: Tiling
     ) -> Ready:
-        binding, launches, shares = self.bind(described, shared), list[Launch](), {}
-        for blocks in blocks_by_format(split, binding.blocks):
-            program = self.lowered(binding.program, blocks.format, split.math)
-            uniforms, listed = binding.uniforms(program), blocks.listed
-            if device == HOST:
-                launches.append(partial(evaluate, program, binding.extents, uniforms, listed))
-            else:
-                compiled = launcher(program, layouts_of(binding.values), tiling, device)
-                launches.append(compiled.bound(uniforms, blocks))
-            shares[str(blocks.format)] = len(listed) / binding.blocks
-        loops = any(node.op == "loop" for node in binding.program.body)
-        if loops and len(launches) > 1 and device != HOST:
-            launches = [side_by_side(launches, device)]
-        return Ready(binding, launches, shares)
+        return ready(self.bind(described, shared), device, split, tiling)

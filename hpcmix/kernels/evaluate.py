@@ -11,6 +11,7 @@ from hpcmix.core.split import BLOCK
 from hpcmix.kernels.ir import RUNS, WIDE_INT, Loop, Node
 from hpcmix.kernels.lower import Lowered
 from hpcmix.kernels.operations import OPERATIONS
+from hpcmix.kernels.signature import Argument
 
 Vector = npt.NDArray[Any]
 """A value for each index of a chunk, or one for them all."""
@@ -41,18 +42,32 @@ def operated(node: Node, operands: Sequence[Vector]) -> Vector:
 
 
 class _Chunk:
-    def __init__(self, arrays: list[Any], index: tuple[Vector, ...], known: dict[Node, Vector]):
-        self._arrays, self._index, self._values = arrays, index, dict(known)
+    def __init__(
+        self,
+        arguments: Sequence[Argument],
+        arrays: list[Any],
+        index: tuple[Vector, ...],
+        known: dict[Node, Vector],
+    ) -> None:
+        self._arguments, self._arrays = arguments, arrays
+        self._index, self._values = index, dict(known)
 
     def _load(self, node: Node, subscripts: list[Vector]) -> Vector:
-        array = self._arrays[node.data]
-        at = (each.clip(0, size - 1) for each, size in zip(subscripts, array.shape, strict=True))
+        array, bits = self._arrays[node.data], self._arguments[node.data].bits
+        at = [each.clip(0, size - 1) for each, size in zip(subscripts, array.shape, strict=True)]
+        if bits:
+            byte, shift = np.divmod(at.pop() * bits, 8)
+            return converted(array[(*at, byte)] >> shift & 2**bits - 1, node.type)
         found = np.atleast_1d(array[tuple(at)])
         return found if node.type in DTYPES else converted(found, node.type)
 
     def _write(self, node: Node, operands: list[Vector]) -> None:
-        array = self._arrays[node.data]
-        *subscripts, value, wanted, _ = np.broadcast_arrays(*operands, self._index[0])
+        array, everywhere = self._arrays[node.data], self._index[0]
+        if node.subscripts and (run := node.subscripts[-1]).op == "run":
+            last = operands[-3] + np.arange(run.data)[:, None]
+            within = operands[-1] & (last < self._values[run.args[1]])
+            operands = [*operands[:-3], last, operands[-2], within]
+        *subscripts, value, wanted, _ = np.broadcast_arrays(*operands, everywhere)
         for subscript, size in zip(subscripts, array.shape, strict=True):
             wanted = wanted & (subscript >= 0) & (subscript < size)
         at, value = tuple(subscript[wanted] for subscript in subscripts), value[wanted]
@@ -96,6 +111,8 @@ class _Chunk:
                 values[node] = self._loop(node.data)
             elif node.op == "result":
                 values[node] = operands[0][node.data]
+            elif node.op == "run":
+                values[node] = operands[0]
             elif not node.type:
                 self._write(node, operands)
             elif node.op != "uniform":
@@ -117,4 +134,4 @@ def evaluate(
     for first in range(0, len(blocks), _CHUNK):
         flat = (blocks[first : first + _CHUNK, None] * BLOCK + np.arange(BLOCK)).ravel()
         index = np.unravel_index(flat[flat < np.prod(extents)], extents)
-        _Chunk(arrays, index, uniforms).run(lowered.body)
+        _Chunk(lowered.program.signature.arguments, arrays, index, uniforms).run(lowered.body)

@@ -13,9 +13,12 @@ adds "mask", the result of comparing 16-bit values. Apart from the rows of `oper
     store    the same, followed by the value and by whether to write it; so too atomic_add
     loop     data is a Loop; counter and carried are its variables
     result   data is the place of a carried value, after the loop in args[0]
+    run      a store's subscript for data entries from args[0], which is in range, up to args[1];
+             only the last subscript may have several
+    fits     whether args[0] is finite in the format that data names
 """
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -75,6 +78,16 @@ def walk(body: list[Node]) -> Iterator[Node]:
         if node.op == "loop":
             yield from walk(node.data.body)
         yield node
+
+
+def sources(nodes: Iterable[Node]) -> set[Node]:
+    """These, and all that they are computed from."""
+    found, waiting = set[Node](), list(nodes)
+    while waiting:
+        if (node := waiting.pop()) not in found:
+            found.add(node)
+            waiting += inputs(node)
+    return found
 
 
 def pruned(body: list[Node], wanted: set[Node]) -> list[Node]:

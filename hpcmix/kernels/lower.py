@@ -6,7 +6,7 @@ an operation takes the widest format among its operands.
 
 from collections import Counter
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -231,12 +231,22 @@ class _Lowering:
                 self._done[node] = self.graph.add("index", "int", **about)
             elif node.op == "cast":
                 self._done[node] = self._converted(node)
+            elif node.op == "run":
+                ends = (self.cast(self._get(end), "int") for end in node.args)
+                self._done[node] = self.graph.add(
+                    "run", "int", *ends, data=node.data, reach=node.reach
+                )
+            elif node.op == "fits":
+                stored = self.value(self._get(node.args[0]), node.data)
+                wide = self.value(stored, "fp16") if node.data in BYTES else stored
+                self._done[node] = self.cast(abs(wide) < np.inf, "bool")
             elif node.op in OPERATIONS:
                 self._done[node] = self._operation(node).node
             else:
                 self._done[node] = self._access(node)
 
 
+@lru_cache(1024)
 def lowered(program: Program, compute: Compute, math: Math) -> Lowered:
     lowering = _Lowering(program, compute, math)
     lowering.lower(program.body)

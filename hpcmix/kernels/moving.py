@@ -24,13 +24,22 @@ def copied(array: Array, gpu: bool) -> Array:
     return np.array(to_host(raw(array)), order="C").view(dtype)
 
 
+def zeros(like: Array, shape: tuple[int, ...]) -> Array:
+    """Of its type, and on its device."""
+    if not on_gpu(like):
+        return np.zeros(shape, like.dtype)
+    if like.device.id == (cupy := require_cupy()).cuda.runtime.getDevice():
+        return cupy.zeros(shape, like.dtype)
+    with like.device:
+        return cupy.zeros(shape, like.dtype)
+
+
 def moved(program: Program, values: list[Any], gpu: bool) -> list[Any]:
     """With copies of the arrays."""
     arrays = {each.same_as for each in program.signature.arguments if each.kind == "array"}
     return program.replaced(values, {at: copied(values[at], gpu) for at in arrays})
 
 
-def restore(program: Program, values: list[Any], copies: list[Any]) -> None:
-    for at in program.written:
-        back = copied(copies[at], on_gpu(values[at]))
-        namespace(back).copyto(raw(values[at]), raw(back))
+def restore(array: Array, copy: Array) -> None:
+    back = copy if on_gpu(copy) == on_gpu(array) else copied(copy, on_gpu(array))
+    namespace(back).copyto(raw(array), raw(back))

@@ -5,8 +5,10 @@ import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import zip_longest
 from typing import Any
 
+from hpcmix.core.arrays import ceil_div
 from hpcmix.core.errors import InputError
 from hpcmix.kernels.ir import ACCESSES, EFFECTS, Node, pruned, walk
 from hpcmix.kernels.signature import Signature
@@ -33,6 +35,13 @@ class Program:
     over: int
     axes: tuple[int, ...]
     """The index ranges over these axes of that array."""
+    fused: tuple[int, ...] = ()
+    """If given, an index stands for so many entries along each of them."""
+
+    def extents(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """Of the index, from the shape of the array that it ranges over."""
+        pairs = zip_longest(self.axes, self.fused, fillvalue=1)
+        return tuple(ceil_div(shape[axis], factor) for axis, factor in pairs)
 
     @property
     def rank(self) -> int:
@@ -71,6 +80,31 @@ class Program:
         """The axes by which each entry of the array belongs to one index alone, if any do."""
         found = {own_axes(node, self.rank) for node in self.accesses if node.data == array}
         return found.pop() if len(found) == 1 else None
+
+    def uses(self, array: int) -> set[str]:
+        return {node.op for node in self.accesses if node.data == array}
+
+    @cached_property
+    def totals(self) -> list[int]:
+        """The arrays that many indices add into."""
+        return [a for a in self.written if self.uses(a) == {"atomic_add"} and not self.owned(a)]
+
+    @cached_property
+    def results(self) -> list[int]:
+        """The other arrays that are written."""
+        return [array for array in self.written if array not in self.totals]
+
+    def has_fixed_places(self, array: int) -> bool:
+        """Whether every index uses the same entries of its part, whatever the data."""
+        nodes = [node for node in self.accesses if node.data == array]
+        others = [
+            s
+            for n in nodes
+            for at, s in enumerate(n.subscripts)
+            if at not in (self.owned(array) or ())
+        ]
+        always = all(node.args[-1].op == "const" for node in nodes if node.op in EFFECTS)
+        return always and all(is_checked(each) and each.op != "index" for each in others)
 
 
 def _check_races(program: Program) -> None:

@@ -11,6 +11,9 @@ from hpcmix.core.formats import FORMATS
 SMALL_SIZE, SMALL_SCALAR = 2**29, 2**24
 """Under these, sums of a few sizes and scalars fit in 32 bits."""
 
+SMALL_OFFSET = 2**31 - 2**20
+"""It leaves room for the threads past the end."""
+
 ALIGNMENT = 16
 
 
@@ -43,12 +46,16 @@ class Argument(NamedTuple):
     ndim: int = 0
     same_as: int = -1
     """The place of the first argument that is this very array."""
+    bits: int = 0
+    """If given, each row starts with all its entries, packed in so many bits of a byte each."""
 
 
 class Signature(NamedTuple):
     arguments: tuple[Argument, ...]
     huge: bool
     """Whether any array needs 64-bit offsets."""
+    long: bool
+    """Whether any axis needs 64-bit subscripts."""
 
 
 Overlaps = tuple[tuple[int, int, bool], ...]

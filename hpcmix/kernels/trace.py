@@ -47,10 +47,12 @@ class Tracer:
 
     def __init__(self, signature: Signature, rank: int, written: frozenset[int]) -> None:
         self.graph, self.written = Graph(rank), written
-        self.size_reach = WIDE_INT if signature.huge else SMALL_SIZE
+        self.size_reach = WIDE_INT if signature.long else SMALL_SIZE
         self.accesses: list[Node] = []
         self.guards: list[Value] = []
         """Whether each open loop is still running, for those whose counts vary."""
+        self.line = ""
+        """If it is given, the stack is not searched for the user's."""
 
     def leaf(self, op: str, type: str, data: Any, reach: int, varies: Any = None) -> Value:
         return Value(self, self.graph.add(op, type, data=data, varies=varies, reach=reach))
@@ -69,7 +71,7 @@ class Tracer:
 
     def node(self, value: Any, type: str = "bool") -> Node:
         """A value or a number, converted up to this type if it is below it."""
-        self.graph.line = users_line(traceback.walk_stack(sys._getframe(1)))
+        self.graph.line = self.line or users_line(traceback.walk_stack(sys._getframe(1)))
         if isinstance(value, np.ndarray | np.generic) and value.ndim == 0:
             value = value.item()
         if isinstance(value, int | float):

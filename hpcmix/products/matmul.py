@@ -219,14 +219,15 @@ def _matrix(label: str, value: Any) -> Array:
 
 
 def prepare(a: Any) -> Prepared:
-    """A snapshot of a matrix that keeps its scan and its planes from one product to the next.
+    """A snapshot of an array that is used many times, so that it is converted once.
 
-    Use it in place of `a` on either side of `matmul`, `gemm` or `@`. It has the same results.
+    Use it in place of `a` on either side of `matmul`, `gemm` or `@`, where a matrix keeps its scan
+    and its planes, and has the same results. A tuned kernel may read it packed.
     """
-    matrix = _matrix("a", a)
-    with matrix.device if on_gpu(matrix) else nullcontext():
-        backend = backend_of(matrix.device.id if on_gpu(matrix) else None)
-        snapshot = matrix.astype(matrix.dtype.newbyteorder("="), order="C")
+    array = as_operand("a", unwrapped(a, 0)[0])
+    with array.device if on_gpu(array) else nullcontext():
+        backend = backend_of(array.device.id if on_gpu(array) else None)
+        snapshot = array.astype(array.dtype.newbyteorder("="), order="C")
         backend.synchronize()
     return Prepared.of(backend, snapshot)
 

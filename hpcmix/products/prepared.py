@@ -2,37 +2,30 @@
 
 from typing import Any
 
-import numpy as np
-
 from hpcmix.core.arrays import Array
+from hpcmix.core.snapshot import Snapshot
 from hpcmix.products.backend import Backend
 from hpcmix.products.operand import KeptOperand
 
 
-class Prepared:
-    """A snapshot of a matrix, from `hpcmix.prepare`. It serves on either side of a product."""
+class Prepared(Snapshot):
+    """From `hpcmix.prepare`. It serves on either side of a product, and as a kernel's input."""
 
     __array_ufunc__ = None  # so that `array @ prepared` comes here
 
-    def __init__(self, matrix: Array, sides: tuple[KeptOperand, KeptOperand]) -> None:
-        self._matrix, self._sides = matrix, sides
+    def __init__(self, array: Array, sides: tuple[KeptOperand | None, ...]) -> None:
+        super().__init__(array)
+        self._sides = sides
 
     @classmethod
     def of(cls, backend: Backend, snapshot: Array) -> "Prepared":
+        if snapshot.ndim != 2:
+            return cls(snapshot, (None, None))
         return cls(snapshot, (KeptOperand(backend, snapshot), KeptOperand(backend, snapshot.T)))
 
     @property
-    def shape(self) -> tuple[int, int]:
-        return len(self._matrix), self._matrix.shape[1]
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        dtype: np.dtype[Any] = self._matrix.dtype
-        return dtype
-
-    @property
     def T(self) -> "Prepared":
-        return Prepared(self._matrix.T, (self._sides[1], self._sides[0]))
+        return Prepared(self._array.T, self._sides[::-1])
 
     def __matmul__(self, other: Any) -> Array:
         from hpcmix.products.matmul import matmul
@@ -47,12 +40,12 @@ class Prepared:
     def __reduce__(self) -> tuple[Any, tuple[Array]]:
         from hpcmix.products.matmul import prepare
 
-        return prepare, (self._matrix,)
+        return prepare, (self._array,)
 
     def __repr__(self) -> str:
-        return f"<prepared {self.dtype} matrix of shape {self.shape}>"
+        return f"<prepared {self.dtype} array of shape {self.shape}>"
 
 
 def unwrapped(value: Any, side: int) -> tuple[Any, KeptOperand | None]:
     """What an argument stands for, and what is kept of its rows (side 0) or columns (side 1)."""
-    return (value._matrix, value._sides[side]) if isinstance(value, Prepared) else (value, None)
+    return (value._array, value._sides[side]) if isinstance(value, Prepared) else (value, None)

@@ -66,7 +66,7 @@ def test_blocks_that_would_overflow_stay_wide(xp, x):
 
 
 def test_measured_assignment_lowers_twice_as_many_blocks_at_equal_error(xp):
-    (kernel, arguments), tolerance = regional(xp, 60)
+    (kernel, arguments, _), tolerance = regional(xp, 60)
     measured = hpcmix.assign(kernel, *arguments, tolerance=tolerance, formats=["fp16"])
     scattered = hpcmix.bisect(kernel, *arguments, tolerance=tolerance, narrow="fp16")
     assert measured.fp16 >= 2 * scattered.fp16 > 0

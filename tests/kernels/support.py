@@ -6,7 +6,7 @@ import hpcmix
 from hpcmix.kernels.moving import copied
 
 NARROW = ["fp32", "fp16", "bf16"]
-TILINGS = [{}, {"width": 1}, {"width": 4, "threads": 64}, {"width": 8, "threads": 32}]
+TILINGS = [{}, {"width": 1}, {"width": 4, "threads": 64}, {"width": 8, "threads": 256}]
 
 
 def run(xp, kernel, *args):

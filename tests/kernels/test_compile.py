@@ -33,7 +33,7 @@ def ptx(kernel, arguments, compute, math="fast", capability=90):
 
 @pytest.mark.parametrize("name", CASES)
 def test_every_variant_compiles_with_packed_arithmetic_and_vector_loads(name):
-    kernel, arguments = CASES[name]()
+    kernel, arguments, _ = CASES[name]()
     rehearsal = Rehearsal(kernel, arguments)
     for format, math in VARIANTS:
         stored, width = stored_as(rehearsal, format), 16 // DTYPES[format].itemsize

@@ -109,7 +109,6 @@ def clobber(i, x, out):
         (lambda a: clobber(a, a.copy()), r"out\[0\] = .*stored by many indices.*atomic_add"),
         (lambda a: smooth.using(0.5), "takes a hpcmix.Split"),
         (lambda a: smooth.using(threads=100), "threads = 100"),
-        (lambda a: smooth.using(threads=1024, width=2), "exceeds 1024"),
         (lambda a: hpcmix.Split(fp32=0.7, fp16=0.7), "more than 1"),
         (lambda a: hpcmix.Split(fp16=float("nan")), "fp16 = nan"),
         (lambda a: hpcmix.Split.of_blocks(["fp8"]), "'fp8'"),

@@ -275,3 +275,21 @@ def test_names_and_lines_stay_text_in_the_source(xp):
     kernel = hpcmix.kernel(space["f"])
     assert "\n#error" not in kernel.source(np.ones(1), 2, np.ones(1))
     assert run(xp, kernel, np.ones(1), 2, np.ones(1)) == 3
+
+
+@tilings
+@pytest.mark.parametrize("bins", [5, 700, 9000, 20_000])
+@pytest.mark.parametrize("dtype", ["f8", "i8", "i4"])
+def test_totals_of_any_size_and_stride_carry_beyond_32_bits(xp, random, bins, dtype, tiling):
+    @hpcmix.kernel(over="at")
+    def scatter(i, at, weights, counts, sums):
+        hpcmix.atomic_add(counts, at[i], -1)
+        hpcmix.atomic_add(sums, at[i], weights[i])
+
+    at = random.integers(-1, bins + 1, min(20 * bins + 3000, 150_000))
+    weights = random.integers(-(2**15), 2**15, len(at)) * (1 if dtype == "i4" else 2**20 + 1)
+    counts, sums = xp.zeros(bins, dtype), xp.zeros(2 * bins, dtype)
+    scatter.using(**tiling)(xp.asarray(at), xp.asarray(weights), counts, sums[::2])
+    np.testing.assert_array_equal(to_host(counts), -np.bincount(at + 1, None, bins + 2)[1:-1])
+    np.testing.assert_array_equal(to_host(sums[::2]), np.bincount(at + 1, weights, bins + 2)[1:-1])
+    assert not sums[1::2].any()

@@ -56,12 +56,13 @@ def test_a_mixed_loop_keeps_its_place_in_the_stream(xp):
         assert (out == value).all()
 
 
-def test_scattered_blocks_are_even_and_nested():
-    before = np.zeros(1000, bool)
+@pytest.mark.parametrize("count", [500, 100_000])
+def test_scattered_blocks_are_even_and_nested(count):
+    before = np.zeros(count, bool)
     for share in (0.01, 0.1, 0.37, 0.5, 1):
-        narrow = Split(fp16=share, order="scattered").codes(1000) > 0
-        assert narrow.sum() == round(1000 * share)
-        assert abs(narrow.reshape(10, 100).sum(axis=1) - 100 * share).max() <= 2
+        narrow = Split(fp16=share, order="scattered").codes(count) > 0
+        assert narrow.mean() == pytest.approx(share, abs=1 / 512)
+        assert abs(narrow.reshape(10, -1).mean(axis=1) - share).max() <= 0.05
         assert (narrow >= before).all()
         before = narrow
 

@@ -57,7 +57,7 @@ def gaussian_matrix(left, right, sharpness, _):
 
 @pytest.mark.parametrize("name", cases(np))
 def test_each_is_right_in_every_format(xp, name):
-    kernel, arguments = cases(np, 64)[name]()
+    kernel, arguments, _ = cases(np, 64)[name]()
     wanted = globals()[name](*arguments)
     exact = 1e-7 if name == "black_scholes" else 1e-13  # its normal distribution is a fit
     for format, math, most in [

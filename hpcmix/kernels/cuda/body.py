@@ -12,17 +12,16 @@ from hpcmix.kernels.ir import MEMORY, RUNS, Loop, Node, inputs, walk
 
 TILE = RUNS["fp32"]
 
-_SHARED_BYTES = 40 << 10
-
 
 def _bytes(node: Node) -> int:
     return struct.calcsize(struct_code(node))
 
 
 class Body:
-    def __init__(self, writer: Writer, memory: Memory) -> None:
+    def __init__(self, writer: Writer, memory: Memory, room: int) -> None:
+        """`room` is the bytes of shared memory that tiles may take."""
         self._out, self._memory = writer, memory
-        self._room, self._together = _SHARED_BYTES, True
+        self._room, self._together = room, True
         self._results: dict[Node, list[str]] = {}
 
     def write(self, body: list[Node]) -> None:
@@ -50,6 +49,8 @@ class Body:
         out = self._out
         if node.op == "cast":
             out.define(node, lambda at: out.cast(node.args[0], node.type, at))
+        elif node.op == "run":
+            out.define(node, lambda at: out.item(node.args[0], at))
         else:
             out.define(node, lambda at: out.operation(node, at))
 

@@ -17,7 +17,8 @@ from hpcmix.core.formats import BYTES
 from hpcmix.core.split import BLOCK
 from hpcmix.kernels.blocks import Blocks
 from hpcmix.kernels.cuda.prelude import LOOKAHEAD
-from hpcmix.kernels.cuda.source import cuda_source, entry_point, geometry
+from hpcmix.kernels.cuda.source import SHARE, cuda_source, entry_point, geometry
+from hpcmix.kernels.cuda.tables import MOST_INDICES
 from hpcmix.kernels.cuda.variant import Tiling, variant_for
 from hpcmix.kernels.cuda.writer import PACKED, pair_bits, struct_code
 from hpcmix.kernels.evaluate import Vector
@@ -29,6 +30,7 @@ Launch = Callable[[Sequence[Any]], None]
 """It takes a call's arguments."""
 
 _OLDEST, _OLDEST_WITH_BYTES = 80, 89
+_WAVES, _INDICES_AN_ENTRY = 2, 2  # of thread blocks that have tables to clear and add up
 
 
 def options(capability: int) -> tuple[str, ...]:
@@ -49,10 +51,25 @@ def _function(source: str, name: str, device: int) -> Any:
     return module.get_function(name)
 
 
+_captured: dict[int, Array] = {}
+"""The lists that CUDA graphs may read at any later time."""
+
+
 @lru_cache(256)
-def _uploaded(blocks: Blocks, device: int) -> Array:
-    padded = np.pad(blocks.listed.astype(np.uint32), (0, LOOKAHEAD))
-    return require_cupy().asarray(padded, blocking=True)
+def _listing(blocks: Blocks, device: int) -> tuple[int, int, Array | None]:
+    """The first block if they are consecutive. If not, log₂ of their runs, and the runs' starts."""
+    breaks = np.flatnonzero(np.diff(blocks.listed) != 1) + 1
+    if not len(breaks):
+        return int(blocks.listed[0]), 0, None
+    shift = ((run := int(np.gcd.reduce(breaks))) & -run).bit_length() - 1
+    padded = np.pad(blocks.listed[:: 1 << shift].astype(np.uint32), (0, LOOKAHEAD))
+    return 0, shift, require_cupy().asarray(padded, blocking=True)
+
+
+@cache
+def _resident_threads(device: int) -> int:
+    attributes = require_cupy().cuda.Device(device).attributes
+    return int(attributes["MultiProcessorCount"] * attributes["MaxThreadsPerMultiProcessor"])
 
 
 def _check(lowered: Lowered, arrays: dict[int, Layout], device: int) -> None:
@@ -84,36 +101,47 @@ class Launcher:
         self._geometry = [value for _, value in geometry(program, arrays)]
         codes = [struct_code(node) for node in lowered.uniforms]
         index = "q" if program.signature.huge else "i"
-        self._struct = struct.Struct(f"{1 + len(self._geometry)}{index}{''.join(codes)}0q")
+        self._struct = struct.Struct(f"{len(SHARE) + len(self._geometry)}{index}{''.join(codes)}0q")
 
     def bound(self, uniforms: dict[Node, Vector], blocks: Blocks) -> Launch:
         values = [
             pair_bits(value, node.type) if node.type in PACKED else value.item()
             for node, value in uniforms.items()
         ]
-        first, count = int(blocks.listed[0]), len(blocks.listed)
-        consecutive = blocks.listed[-1] - first == count - 1
-        packed = self._struct.pack(first if consecutive else 0, *self._geometry, *values)
-        listed = 0 if consecutive else _uploaded(blocks, self._device)
-        rest = listed, np.frombuffer(packed, f"V{len(packed)}")
+        (first, shift, listed), count = _listing(blocks, self._device), len(blocks.listed)
         threads, width = self._variant[:2]
-        grid = (ceil_div(min(count * BLOCK, self._geometry[0]), threads * width),)
+        indices = min(count * BLOCK, self._geometry[0])
+        groups = ceil_div(indices, threads * width)
+        packed = self._struct.pack(first, shift, count, groups, *self._geometry, *values)
+        rest = 0 if listed is None else listed, np.frombuffer(packed, f"V{len(packed)}")
+        if entries := sum(table.entries for table in self._variant.tables):
+            worthwhile = ceil_div(indices, _INDICES_AN_ENTRY * entries)
+            groups = min(groups, worthwhile, _WAVES * _resident_threads(self._device) // threads)
+            groups = max(groups, ceil_div(indices, MOST_INDICES))
         function, arrays = self._function, self._lowered.program.used
         pick = itemgetter(*arrays, arrays[0])  # of one item it would give no tuple
-        return lambda arguments: function(grid, (threads,), pick(arguments)[:-1] + rest)
+        stream = require_cupy().cuda.get_current_stream
+
+        def launch(arguments: Sequence[Any]) -> None:
+            if listed is not None and stream().is_capturing():
+                _captured[id(listed)] = listed
+            function((groups,), (threads,), pick(arguments)[:-1] + rest)
+
+        return launch
 
 
 launcher = lru_cache(256)(Launcher)
 
 
 @cache
-def _side_stream(device: int, number: int) -> Any:
-    return require_cupy().cuda.Stream(non_blocking=True)
+def side_stream(device: int, number: int, priority: int = 0) -> Any:
+    """Of the current device."""
+    return require_cupy().cuda.Stream(non_blocking=True, priority=priority)
 
 
 def side_by_side(launches: list[Launch], device: int) -> Launch:
     """Slow thread blocks leave much of a GPU idle as a launch ends, unless others can fill in."""
-    cuda, sides = require_cupy().cuda, [_side_stream(device, n) for n in range(len(launches) - 1)]
+    cuda, sides = require_cupy().cuda, [side_stream(device, n) for n in range(len(launches) - 1)]
 
     def launch(arguments: Sequence[Any]) -> None:
         current = cuda.get_current_stream()

@@ -1,11 +1,14 @@
 """Loads, stores and atomic adds as CUDA. A load is clamped, and a write outside is dropped."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from hpcmix.core.formats import FORMATS
+from hpcmix.kernels.cuda.tables import is_reduction
 from hpcmix.kernels.cuda.variant import Variant, shift_of
 from hpcmix.kernels.cuda.writer import PACKED, Writer
 from hpcmix.kernels.ir import Loop, Node
@@ -31,30 +34,57 @@ def array_name(program: Program, array: int) -> str:
     return f"a{array}_{identifier(program.name_of(array))}"
 
 
+def _is_safe(subscript: Node) -> bool:
+    return subscript.op == "run" or is_checked(subscript)
+
+
 class Memory:
     def __init__(self, writer: Writer, program: Program, variant: Variant) -> None:
         self._out, self._program, self._variant = writer, program, variant
         self._ragged = str(variant.ragged).lower()
         self._vectors: dict[tuple[int, tuple[Node, ...]], str] = {}
 
+    def _name(self, node: Node) -> str:
+        return array_name(self._program, node.data)
+
+    @contextmanager
+    def tables(self) -> Iterator[None]:
+        """Around everything that adds to them."""
+        ends = []
+        for array, copies, entries, _, small in self._variant.tables:
+            argument = self._program.signature.arguments[array]
+            name, entry = array_name(self._program, array), entry_type(argument.dtype)
+            kept = entry if argument.dtype.kind == "f" else "int" if small else "u32"
+            spans = (f"(p.{name}_size{a} - 1) * p.{name}_stride{a}" for a in range(argument.ndim))
+            extent = f"{' + '.join(['1', *spans])}, THREADS"
+            self._out.say(f"__shared__ Table<{entry}, {kept}, {copies}, {entries}> table_{name};")
+            self._out.say(f"table_{name}.clear({extent});")
+            ends.append(f"table_{name}.flush({name}, {extent});")
+        yield
+        for text in ends:
+            self._out.say(text)
+
+    def _offsets(self, node: Node, at: str, axes: int | None, inside: bool) -> Iterator[str]:
+        """A table's are known to be `inside`, and to be small."""
+        name, narrow = self._name(node), "(int)" * inside
+        for axis, subscript in enumerate(node.subscripts[:axes]):
+            term = narrow + self._out.item(subscript, at)
+            if not (inside or _is_safe(subscript)):
+                term = f"clamp({term}, (Size)p.{name}_size{axis})"
+            unit = axis == len(node.subscripts) - 1 and node.data in self._variant.unit
+            yield term if unit else f"{term} * {narrow}p.{name}_stride{axis}"
+
     def _pointer(self, node: Node, at: str, axes: int | None = None) -> str:
         """To a lane's entry, or to its row if `axes` leaves the last one out."""
-        name = array_name(self._program, node.data)
-        terms = [name]
-        for axis, subscript in enumerate(node.subscripts[:axes]):
-            term = self._out.item(subscript, at)
-            if not is_checked(subscript):
-                term = f"clamp({term}, p.{name}_size{axis})"
-            unit = axis == len(node.subscripts) - 1 and node.data in self._variant.unit
-            terms.append(term if unit else f"{term} * p.{name}_stride{axis}")
-        return " + ".join(terms)
+        offsets = self._offsets(node, at, axes, inside=False)
+        return " + ".join([self._name(node), *offsets])
 
     def _inside(self, node: Node, at: str) -> list[str]:
-        name, guard = array_name(self._program, node.data), node.args[-1]
+        name, guard = self._name(node), node.args[-1]
         tests = [] if guard.op == "const" else [self._out.item(guard, at)]
         for axis, subscript in enumerate(node.subscripts):
-            if not is_checked(subscript):
-                tests.append(f"(u64){self._out.item(subscript, at)} < p.{name}_size{axis}")
+            if not _is_safe(subscript):
+                tests.append(f"inside({self._out.item(subscript, at)}, (Size)p.{name}_size{axis})")
         return tests
 
     def _shift(self, node: Node) -> int | None:
@@ -76,11 +106,19 @@ class Memory:
 
     def load(self, node: Node) -> None:
         out, shift = self._out, self._shift(node)
+        bits = self._program.signature.arguments[node.data].bits
+
+        def row_of(at: str) -> str:
+            pointer = self._pointer(node, at, -1)
+            return f"Codes<{bits}>{{{pointer}}}" if bits else pointer
+
         if shift is not None:
-            row = f"{self._pointer(node, '0', -1)}, first, last_extent"
+            row = f"{row_of('0')}, first, last_extent"
             vector = self._vector(node, row)
 
         def lane(at: str) -> str:
+            if shift is None and bits:
+                return f"{row_of(at)}[{[*self._offsets(node, at, None, inside=False)][-1]}]"
             if shift is None:
                 return f"*({self._pointer(node, at)})"
             return f"near({vector}, {row}, {at} + {shift})" if shift else f"{vector}.at[{at}]"
@@ -92,8 +130,26 @@ class Memory:
         else:
             out.define(node, lambda at: f"pack({lane(f'2 * {at}')}, {lane(f'2 * {at} + 1')})")
 
+    def _fill(self, node: Node, run: Node) -> None:
+        """The runs of neighbouring indices are stored together."""
+        out, name, entry = self._out, self._name(node), self._entry_type(node)
+        joined = out.width if self._variant.vectors else 1
+        step = "1" if node.data in self._variant.unit else f"p.{name}_stride{len(node.args) - 3}"
+        for at in map(str, range(0, out.width, joined)):
+            values = ", ".join(
+                f"({entry}){out.lane(node.args[-2], f'{at} + {n}')}" for n in range(joined)
+            )
+            room = f"{out.item(run.args[1])} - {out.item(run, at)}"
+            some = f"Vector<{entry}, {joined}>{{{{{values}}}}}"
+            tests = " && ".join([f"live[{at}]", *self._inside(node, at)])
+            out.say(
+                f"fill<{run.data}>({tests}, {self._pointer(node, at)}, {step}, {room}, {some});"
+            )
+
     def store(self, node: Node) -> None:
         out, value = self._out, node.args[-2]
+        if node.subscripts and node.subscripts[-1].op == "run" and node.subscripts[-1].data > 1:
+            return self._fill(node, node.subscripts[-1])
         if self._shift(node) is None:
             tests = " && ".join(["live[l]", *self._inside(node, "l")])
             out.say(f"EACH(WIDTH) if ({tests}) *({self._pointer(node, 'l')}) = {out.lane(value)};")
@@ -109,18 +165,19 @@ class Memory:
             " && ".join(["live[0]", *self._inside(node, "0")]),
             self._pointer(node, "0", -1),
         )
-        out.say(f"if ({tests}) store<{self._ragged}>({row}, first, last_extent, {vector});")
+        out.say(f"store<{self._ragged}>({tests}, {row}, first, last_extent, {vector});")
 
     def atomic_add(self, node: Node, together: bool) -> None:
         """`together` says whether all of a block's threads reach this place as often."""
         out, value, entry = self._out, node.args[-2], self._entry_type(node)
-        shared = not any(
-            isinstance(c, int) for n in (*node.subscripts, node.args[-1]) for c in n.varies
-        )
-        if not (together and shared):
-            tests = " && ".join(["live[l]", *self._inside(node, "l")])
-            add = f"add_to({self._pointer(node, 'l')}, ({entry}){out.item(value)});"
-            out.say(f"EACH(WIDTH) if ({tests}) {add}")
+        if not (together and is_reduction(node)):
+            tests, name = " && ".join(["live[l]", *self._inside(node, "l")]), self._name(node)
+            more = f"({entry}){out.item(value)}"
+            if any(table.array == node.data for table in self._variant.tables):
+                offset = " + ".join(self._offsets(node, "l", None, inside=True)) or "0"
+                out.say(f"EACH(WIDTH) table_{name}.add({tests}, {name}, {offset}, {more});")
+            else:
+                out.say(f"EACH(WIDTH) if ({tests}) add_to({self._pointer(node, 'l')}, {more});")
             return
         total = out.declare("i64" if value.type == "int" else "double", 0, lambda _: "0", "total")
         out.say(f"EACH(WIDTH) if (live[l]) {total} += {out.item(value)};")

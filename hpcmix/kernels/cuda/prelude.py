@@ -28,47 +28,140 @@ HELPER u32 shift_up(u32 a, u32 n) { return (a & (0xFFFF >> n % 16) * 0x10001u) <
 HELPER u32 shift_down(u32 a, u32 n) { return a >> n % 16 & (0xFFFF >> n % 16) * 0x10001u; }
 constexpr u32 SIGNS = 0x80008000;
 
-template <int BYTES> struct Pair { typedef u16 Type; };
-template <> struct Pair<2> { typedef u32 Type; };
+template <int BYTES, int N> struct Pair { typedef u16 Type; };
+template <int N> struct Pair<2, N> { typedef u32 Type; };
+template <int BYTES> struct Pair<BYTES, 1> { typedef u8 Type; };
+template <> struct Pair<2, 1> { typedef u8 Type; };
 template <class T, int N> union alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Vector {
     T at[N];
-    typename Pair<sizeof(T)>::Type pairs[N / 2];
+    typename Pair<sizeof(T), N>::Type pairs[(N + 1) / 2];
 };
 
-// A thread block can do nothing until it knows its place, so each draws the places of later ones
-// into the nearest cache. The list is padded for that. The last check only keeps the load alive.
+// The list holds the first blocks of runs of 2^shift. A thread can do nothing until it knows its
+// block, so later ones are drawn into the nearest cache. The list is padded for that. The last
+// check only keeps that load alive.
 struct Place {
     u32 block, later = 0;
-    HELPER Place(const u32* listed, u32 at) : block(at) {
+    HELPER Place(const u32* listed, u32 at, u32 shift) : block(at) {
         if (!listed) return;
-        block = __ldg(listed + at);
-        if (threadIdx.x < 32) later = __ldg(listed + at + LOOKAHEAD - 8 * threadIdx.x);
+        block = __ldg(listed + (at >> shift)) + (at & (1u << shift) - 1);
+        if (!shift && threadIdx.x < 32) later = __ldg(listed + at + LOOKAHEAD - 8 * threadIdx.x);
     }
     HELPER ~Place() { if (later == ~0u) __trap(); }
 };
 
+HELPER u32 quotient(u32 n, u32 magic, int shift) { return __umulhi(2 * n, magic) >> shift; }
+HELPER u64 quotient(u64 n, u64 magic, int shift) { return __umul64hi(2 * n, magic) >> shift; }
+
 template <class T, class I> HELPER I clamp(T at, I size) {
-    return at < 0 ? 0 : at >= size ? size - 1 : at;
+    typedef decltype(at + size) Both;
+    return max(min((Both)at, (Both)size - 1), (Both)0);
 }
+template <class T, class I> HELPER bool inside(T at, I size) {
+    return sizeof(at + size) == 4 ? (u32)at < (u32)size : (u64)at < (u64)size;
+}
+// Bytes are moved as words, and parted and joined by hand: the compiler takes twice as long.
+template <int N, class T> HELPER Vector<T, N> whole(const T* at) {
+    if constexpr (sizeof(T) == 1 && N >= 4) {
+        const auto words = *(const Vector<u32, N / 4>*)at;
+        Vector<T, N> all;
+        EACH(N) {
+            const u32 byte = __byte_perm(words.at[l / 4], 0, 0x4440 + l % 4);
+            __builtin_assume(byte < 256);
+            all.at[l] = byte;
+        }
+        return all;
+    } else return *(const Vector<T, N>*)at;
+}
+template <int N, class T> HELPER auto joined(Vector<T, N> all) {
+    if constexpr (sizeof(T) == 1 && N >= 4) {
+        const auto two = [&](int l) { return __byte_perm(all.at[l], all.at[l + 1], 0x40); };
+        Vector<u32, N / 4> words;
+        EACH(N / 4) words.at[l] = __byte_perm(two(4 * l), two(4 * l + 2), 0x5410);
+        EACH(N / 4) asm volatile("" : "+r"(words.at[l]));  // or each store would join its own
+        return words;
+    } else return all;
+}
+
 template <int N, bool RAGGED, class T, class I>
 HELPER Vector<T, N> load(const T* row, I first, I size) {
-    if (!RAGGED || first + N <= size) return *(const Vector<T, N>*)(row + first);
+    if (!RAGGED || first + N <= size) return whole<N>(row + first);
     Vector<T, N> some;
     EACH(N) some.at[l] = row[clamp(first + l, size)];
     return some;
 }
 template <bool RAGGED, int N, class T, class I>
-HELPER void store(T* row, I first, I size, Vector<T, N> all) {
-    if (!RAGGED || first + N <= size) *(Vector<T, N>*)(row + first) = all;
+HELPER void store(bool wanted, T* row, I first, I size, Vector<T, N> all) {
+    auto ready = joined(all);
+    if (!wanted) return;
+    if (!RAGGED || first + N <= size) *(decltype(ready)*)(row + first) = ready;
     else EACH(N) if (first + l < size) row[first + l] = all.at[l];
 }
-template <int N, class T, class I>
-HELPER T near(Vector<T, N> loaded, const T* row, I first, I size, int shift) {
+template <int N, class T, class Row, class I>
+HELPER T near(Vector<T, N> loaded, Row row, I first, I size, int shift) {
     return shift >= 0 && shift < N ? loaded.at[shift & N - 1] : row[clamp(first + shift, size)];
+}
+// Each value goes to a run of entries, as far as there is room.
+template <int RUN, int N, class T, class I>
+HELPER void fill(bool wanted, T* at, i64 step, I room, Vector<T, N> some) {
+    Vector<T, RUN * N> all;
+    EACH(RUN * N) all.at[l] = some.at[l / RUN];
+    auto ready = joined(all);
+    if (!wanted) return;
+    if (step == 1 && room >= RUN * N && (u64)at % alignof(decltype(ready)) == 0)
+        *(decltype(ready)*)at = ready;
+    else EACH(N) {
+        #pragma unroll 1
+        for (int n = l * RUN; n < l * RUN + RUN && n < room; n++) at[n * step] = some.at[l];
+    }
+}
+
+// A row whose entries are packed, several to a byte.
+template <int BITS> struct Codes {
+    const u8* bytes;
+    template <class I> HELPER u8 operator[](I at) const {
+        return bytes[at / (8u / BITS)] >> at % (8u / BITS) * BITS & (1 << BITS) - 1;
+    }
+};
+template <int N, bool RAGGED, int BITS, class I>
+HELPER Vector<u8, N> load(Codes<BITS> row, I first, I size) {
+    Vector<u8, N> some;
+    if constexpr (N * BITS >= 8) if (!RAGGED || first + N <= size) {
+        const auto bytes = whole<N * BITS / 8>(row.bytes + first / (8u / BITS));
+        EACH(N) some.at[l] = Codes<BITS>{bytes.at}[l];
+        return some;
+    }
+    EACH(N) some.at[l] = row[clamp(first + l, size)];
+    return some;
 }
 
 template <class T> HELPER void add_to(T* total, T more) { atomicAdd(total, more); }
 HELPER void add_to(i64* total, i64 more) { atomicAdd((u64*)total, (u64)more); }
+
+// A thread block's own totals. A warp's lanes use different copies, and so different banks. Shared
+// memory adds integers in 32 bits only, so the carries of unsigned ones go to the array at once.
+template <class T, class Kept, int COPIES, int ENTRIES> struct Table {
+    Kept kept[COPIES * (ENTRIES + 1)];  // a spare entry is quicker than a branch
+    HELPER void clear(int entries, int threads) {
+        for (int at = threadIdx.x; at < entries * COPIES; at += threads) kept[at] = 0;
+        __syncthreads();
+    }
+    HELPER void add(bool wanted, T* array, int at, T more) {
+        if (!wanted && (Kept(0.5) != 0 || Kept(-1) > 0)) return;
+        Kept* mine = kept + threadIdx.x % COPIES;
+        const Kept old = atomicAdd(mine + (wanted ? at : ENTRIES) * COPIES, (Kept)more);
+        if constexpr (sizeof(T) > sizeof(Kept) && Kept(-1) > 0)
+            if (const u64 high = (u64)more + old >> 32) add_to(array + at, (T)(high << 32));
+    }
+    HELPER void flush(T* array, int entries, int threads) {
+        __syncthreads();
+        for (int at = threadIdx.x; at < entries; at += threads) {
+            T total = 0;
+            EACH(COPIES) total += kept[at * COPIES + (at + l) % COPIES];
+            if (total != 0) add_to(array + at, total);
+        }
+    }
+};
 
 // The first thread gets the total.
 template <int THREADS, class T> HELPER T sum_of_threads(T mine) {

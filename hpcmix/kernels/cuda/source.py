@@ -4,10 +4,12 @@ import math
 from collections.abc import Iterator
 from functools import lru_cache
 
+from hpcmix.core.arrays import ceil_div
 from hpcmix.core.split import BLOCK
 from hpcmix.kernels.cuda.body import Body
 from hpcmix.kernels.cuda.memory import Memory, array_name, entry_type, identifier
 from hpcmix.kernels.cuda.prelude import prelude
+from hpcmix.kernels.cuda.tables import SHARED_BYTES
 from hpcmix.kernels.cuda.variant import Variant
 from hpcmix.kernels.cuda.writer import Writer, c_type
 from hpcmix.kernels.ir import walk
@@ -15,17 +17,27 @@ from hpcmix.kernels.lower import Lowered
 from hpcmix.kernels.program import Program
 from hpcmix.kernels.signature import Layout
 
+SHARE = "first_block", "run_shift", "blocks", "groups"
+"""The parameters that say which blocks a launch takes. A group is one thread block's work."""
+
 
 def entry_point(program: Program) -> str:
     return f"hpcmix_{identifier(program.name)}"
 
 
+def _reciprocal(divisor: int, bits: int) -> tuple[int, int]:
+    """What `quotient` multiplies by, as a signed number, and shifts by."""
+    shift = (divisor - 1).bit_length()
+    return ceil_div(1 << bits - 1 + shift, divisor) - (1 << bits), shift
+
+
 def geometry(program: Program, layouts: dict[int, Layout] | None) -> Iterator[tuple[str, int]]:
     """The names of the sizes and strides that a kernel is told, and their values if known."""
-    shape = layouts[program.over].shape if layouts else None
-    extents = [shape[axis] if shape else 0 for axis in program.axes]
+    extents = program.extents(layouts[program.over].shape) if layouts else (1,) * program.rank
     yield "total", math.prod(extents)
-    yield from ((f"extent{axis}", extent) for axis, extent in enumerate(extents))
+    for axis, extent in enumerate(extents):
+        magic, shift = _reciprocal(extent, 64 if program.signature.huge else 32)
+        yield from ((f"extent{axis}", extent), (f"magic{axis}", magic), (f"shift{axis}", shift))
     for array in program.used:
         name, layout = array_name(program, array), layouts and layouts[array]
         for axis in range(program.signature.arguments[array].ndim):
@@ -35,48 +47,60 @@ def geometry(program: Program, layouts: dict[int, Layout] | None) -> Iterator[tu
 
 
 def _unravel(out: Writer, flat: str, rank: int, lane: str) -> None:
-    out.say(f"Unsigned rest = {flat};")
+    out.say(f"Unsigned rest = {flat}, outer;")
     for axis in reversed(range(1, rank)):
-        extent = f"(Unsigned)p.extent{axis}"
-        out.say(f"i{axis}{lane} = rest % {extent}; rest /= {extent};")
+        out.say(f"outer = quotient(rest, (Unsigned)p.magic{axis}, p.shift{axis});")
+        out.say(f"i{axis}{lane} = rest - outer * p.extent{axis}; rest = outer;")
     out.say(f"i0{lane} = rest;")
 
 
 def _indices(out: Writer, rank: int, variant: Variant) -> list[str]:
-    """Threads past the end repeat a valid index, since they may have tiles to load."""
-    out.say(f"constexpr u32 PARTS = {BLOCK} / (THREADS * WIDTH);")
-    out.say("const Place place(blocks, p.first_block + blockIdx.x / PARTS);")
-    out.say("const u32 within = blockIdx.x % PARTS * THREADS * WIDTH;")
-    out.say(f"const Index start = (Index)place.block * {BLOCK} + within;")
-    out.say("if (start >= p.total) return;")
+    """A team of threads takes a piece of a block, or all of it.
+
+    Threads past the end take the first index, since they may have tiles to load.
+    """
+    team = min(variant.threads, BLOCK // variant.width)
+    teams, pieces = variant.threads // team, BLOCK // (team * variant.width)
+    piece = "group" if teams == 1 else f"group * {teams} + threadIdx.x / {team}"
+    out.say(f"const u32 piece = {piece}, member = threadIdx.x % {team}, at = piece / {pieces};")
+    out.say("const Place place(blocks, p.first_block + min(at, (u32)p.blocks - 1), p.run_shift);")
+    within = f"piece % {pieces} * {team} * WIDTH"
+    out.say(f"const Index start = (Index)place.block * {BLOCK} + {within};")
+    out.say(f"const Index end = {'p.total' if teams == 1 else 'at < p.blocks ? p.total : 0'};")
     out.say("bool live[WIDTH];")
     names = [f"i{axis}" for axis in range(rank)]
     if not variant.vectors:
         lanes = "[WIDTH]" * (variant.width > 1)
-        out.say(f"Index {', '.join(name + lanes for name in names)};")
+        out.say(f"Size {', '.join(name + lanes for name in names)};")
         with out.braces("EACH(WIDTH)"):
-            out.say("const Index flat = start + l * THREADS + threadIdx.x;")
-            out.say("live[l] = flat < p.total;")
-            _unravel(out, "live[l] ? flat : start", rank, "[l]" * bool(lanes))
+            out.say(f"const Index flat = start + l * {team} + member;")
+            out.say("live[l] = flat < end;")
+            _unravel(out, "live[l] ? flat : 0", rank, "[l]" * bool(lanes))
         return names
-    out.say("const Index flat = start + threadIdx.x * WIDTH;")
-    out.say(f"EACH(WIDTH) live[l] = flat{' + l' * variant.ragged} < p.total;")
-    out.say(f"Index {', '.join(names)};")
-    _unravel(out, "live[0] ? flat : start", rank, "")
-    out.say(f"const Index first = {names[-1]}, last_extent = p.extent{rank - 1};")
+    out.say("const Index flat = start + member * WIDTH;")
+    out.say(f"EACH(WIDTH) live[l] = flat{' + l' * variant.ragged} < end;")
+    out.say(f"Size {', '.join(names)};")
+    _unravel(out, "live[0] ? flat : 0", rank, "")
+    out.say(f"const Size first = {names[-1]}, last_extent = p.extent{rank - 1};")
     lane = "first + l * live[l]" if variant.ragged else "first + l"
-    return [*names[:-1], out.declare("Index", variant.width, lambda _: lane, "lanes")]
+    return [*names[:-1], out.declare("Size", variant.width, lambda _: lane, "lanes")]
 
 
 @lru_cache(256)
 def cuda_source(lowered: Lowered, variant: Variant) -> str:
     program, out = lowered.program, Writer(variant, lowered.program.rank)
-    indices = _indices(out, program.rank, variant)
-    out.names.update({node: indices[node.data] for node in lowered.body if node.op == "index"})
-    out.names.update({node: f"p.u{at}" for at, node in enumerate(lowered.uniforms)})
-    Body(out, Memory(out, program, variant)).write(lowered.body)
+    memory = Memory(out, program, variant)
+    turns = "for (u32 group = blockIdx.x; group < p.groups; group += gridDim.x)"
+    with memory.tables(), out.braces(turns if variant.tables else ""):
+        if not variant.tables:
+            out.say("const u32 group = blockIdx.x;")
+        indices = _indices(out, program.rank, variant)
+        out.names.update({node: indices[node.data] for node in lowered.body if node.op == "index"})
+        out.names.update({node: f"p.u{at}" for at, node in enumerate(lowered.uniforms)})
+        room = SHARED_BYTES - sum(table.bytes for table in variant.tables)
+        Body(out, memory, room).write(lowered.body)
 
-    fields = ["Index first_block;", *(f"Index {name};" for name, _ in geometry(program, None))]
+    fields = [f"Index {name};" for name in (*SHARE, *dict(geometry(program, None)))]
     fields += [f"{c_type(n.type, n.reach)} u{at};" for at, n in enumerate(lowered.uniforms)]
     pointers = [
         f"{'const ' * (array not in program.written)}"
@@ -91,6 +115,7 @@ def cuda_source(lowered: Lowered, variant: Variant) -> str:
             f"// Computed in {lowered.compute}, with {lowered.math} functions.",
             f"constexpr int THREADS = {variant.threads}, WIDTH = {variant.width};",
             f"typedef {index} Index;\ntypedef {unsigned} Unsigned;",
+            f"typedef {'i64' if program.signature.long else 'int'} Size;",
             "struct alignas(8) Parameters {",
             *(f"    {field}" for field in fields),
             "};\n",

@@ -4,9 +4,8 @@ import math
 from typing import NamedTuple
 
 from hpcmix.core.checks import check_choice
-from hpcmix.core.errors import InputError
-from hpcmix.core.formats import HALVES
-from hpcmix.core.split import BLOCK
+from hpcmix.core.formats import DTYPES, HALVES
+from hpcmix.kernels.cuda.tables import Table, tables_for
 from hpcmix.kernels.ir import ACCESSES, Node, walk
 from hpcmix.kernels.lower import Lowered
 from hpcmix.kernels.signature import ALIGNMENT, Layout
@@ -26,8 +25,6 @@ class Tiling(NamedTuple):
     def checked(self) -> "Tiling":
         check_choice("threads", self.threads, (None, *THREADS))
         check_choice("width", self.width, (None, *WIDTHS))
-        if (self.threads or 1) * (self.width or 1) > BLOCK:
-            raise InputError(f"threads * width = {self.threads} * {self.width} exceeds {BLOCK}")
         return self
 
 
@@ -42,6 +39,8 @@ class Variant(NamedTuple):
     """Whether the last vector may be short."""
     unit: frozenset[int]
     """The arrays whose last stride is one entry."""
+    tables: tuple[Table, ...]
+    """If there are any, a few thread blocks take turns at all the indices."""
 
 
 def shift_of(access: Node, rank: int) -> int | None:
@@ -74,7 +73,8 @@ def _usual_width(lowered: Lowered, sizes: list[int], total: int) -> int:
         most = 2
     else:
         most = max(ALIGNMENT // max(sizes, default=8), least)
-        most = min(most, 4 * least)
+        if any(node.type in DTYPES for node in nodes):
+            most = min(most, 4 * least)
         if any(node.op == "atomic_add" for node in nodes):
             most = max(most, 4)
     return max(least, min(most, 1 << max(total // _BUSY, 1).bit_length() - 1))
@@ -82,14 +82,21 @@ def _usual_width(lowered: Lowered, sizes: list[int], total: int) -> int:
 
 def variant_for(lowered: Lowered, layouts: tuple[Layout | None, ...], tiling: Tiling) -> Variant:
     program, arrays = lowered.program, {at: each for at, each in enumerate(layouts) if each}
-    extents = [arrays[program.over].shape[axis] for axis in program.axes]
+    extents = program.extents(arrays[program.over].shape)
     accesses = [node for node in walk(lowered.body) if node.op in ACCESSES]
     rows = [arrays[node.data] for node in accesses if shift_of(node, program.rank) is not None]
-    usual = _usual_width(lowered, [each.dtype.itemsize for each in rows], math.prod(extents))
-    width = tiling.width or min(usual, BLOCK // (tiling.threads or 1))
-    threads = tiling.threads or min(256 if math.prod(extents) >= _BUSY else 64, BLOCK // width)
+    total, tables = math.prod(extents), tables_for(program, arrays)
+    sizes = [each.dtype.itemsize for each in rows]
+    for node in accesses:
+        sizes += [
+            arrays[node.data].dtype.itemsize * s.data
+            for s in node.subscripts
+            if s.op == "run" and s.data > 1
+        ]
+    width = tiling.width or _usual_width(lowered, sizes, total)
+    threads = tiling.threads or (512 if tables else 256 if total >= _BUSY else 64)
     ragged = extents[-1] % width > 0
     vectors = width > 1 and not (ragged and program.rank > 1)
     vectors = vectors and all(_holds_vectors(each, extents[-1], width) for each in rows)
     unit = (at for at, each in arrays.items() if each.strides[-1:] == (each.dtype.itemsize,))
-    return Variant(threads, width, vectors, ragged and vectors, frozenset(unit))
+    return Variant(threads, width, vectors, ragged and vectors, frozenset(unit), tables)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import hpcmix
+from hpcmix.control.metrics import Metric
 from hpcmix.solvers.gravity import pull
 from hpcmix.solvers.hotspot import Model, diffuse
 
@@ -106,6 +107,7 @@ def gaussian_matrix(index: Any, left: Any, right: Any, sharpness: Any, out: Any)
 class Case(NamedTuple):
     kernel: hpcmix.Kernel
     arguments: list[Any]
+    metric: Metric = "l2"
 
 
 def cases(xp: ModuleType, shrink: int = 1) -> dict[str, Callable[[], Case]]:
@@ -161,7 +163,7 @@ def cases(xp: ModuleType, shrink: int = 1) -> dict[str, Callable[[], Case]]:
         "coulomb": lambda: Case(coulomb, grid()),
         "hotspot": lambda: Case(diffuse, chip()),
         "inverse_kinematics": lambda: Case(inverse_kinematics, arms()),
-        "kmeans": lambda: Case(kmeans, clusters()),
+        "kmeans": lambda: Case(kmeans, clusters(), "mismatch"),
         "bilateral": lambda: Case(bilateral, picture()),
         "gaussian_matrix": lambda: Case(gaussian_matrix, pairs()),
     }

@@ -25,7 +25,7 @@ _QUEUED = 16  # calls for each wait, so that the host's time is hidden
 _PEER_ERROR = {"fp64": 1e-12, "fp32": 1e-4, "fp16": 0.1}
 
 
-def _race(calls: Sequence[Any], seconds: float) -> list[float]:
+def race(calls: Sequence[Any], seconds: float) -> list[float]:
     def queued(call: Any) -> None:
         for _ in range(_QUEUED):
             call()
@@ -68,13 +68,13 @@ def _against_cuda(
         if not rehearsal.error_of(values) <= limit:
             raise AssertionError(f"the CUDA for {name} in {format} is wrong")
         ours = trial.kernel if any(trial.kernel.tiling) else shaped(trial, values).kernel
-        mine, other = _race([partial(ours, *values), theirs], seconds)
+        mine, other = race([partial(ours, *values), theirs], seconds)
         yield f"{format} {mine * 1e3:.3g} ms, {other / mine:.2f}x CUDA"
 
 
 def _mixed(case: Case, order: Order, seconds: float) -> str:
     splits = [Split(fp32=share, order=order, math="fast") for share in _SHARES]
-    times = _race([partial(case.kernel.using(split), *case.arguments) for split in splits], seconds)
+    times = race([partial(case.kernel.using(split), *case.arguments) for split in splits], seconds)
     excess = max(times / np.interp(_SHARES, (0, 1), (times[0], times[-1]))) - 1
     return (
         f"{' '.join(f'{time * 1e3:.3g}' for time in times)} ms, at most {excess:+.0%} from a line"
@@ -82,15 +82,15 @@ def _mixed(case: Case, order: Order, seconds: float) -> str:
 
 
 def _one(name: str, case: Case, seconds: float, speedups: dict[str, list[float]]) -> Iterator[str]:
-    trials = hpcmix.sweep(case.kernel, *case.arguments, tolerance=0.1)
-    rehearsal = Rehearsal(case.kernel, case.arguments)
+    trials = hpcmix.sweep(case.kernel, *case.arguments, tolerance=0.1, metric=case.metric)
+    rehearsal = Rehearsal(*case)
     yield f"{name}: {'; '.join(_against_cuda(name, trials, rehearsal, seconds))}"
     exact = next(trial for trial in trials if trial.kernel.split == Split())
     for tolerance in _TOLERANCES:
         passing = [trial for trial in trials if trial.error <= tolerance]
         best, direct = passing[0], next(trial for trial in passing if trial.storage == "fp64")
         runs = [partial(t.kernel, *stored_as(rehearsal, t.storage)) for t in (exact, best, direct)]
-        base, narrow, *whole = _race([*runs, _converting(best, rehearsal)], seconds)
+        base, narrow, *whole = race([*runs, _converting(best, rehearsal)], seconds)
         for kind, time in {"": narrow, " from FP64 arrays": min(whole)}.items():
             speedups.setdefault(f"{tolerance:g}{kind}", []).append(base / time)
         yield (
@@ -113,7 +113,7 @@ def regional(xp: ModuleType, blocks: int = 512) -> tuple[Case, float]:
 
 
 def _assignment(xp: ModuleType) -> str:
-    (kernel, arguments), tolerance = regional(xp)
+    (kernel, arguments, _), tolerance = regional(xp)
     measured = hpcmix.assign(kernel, *arguments, tolerance=tolerance, formats=["fp16"])
     scattered = hpcmix.bisect(kernel, *arguments, tolerance=tolerance, narrow="fp16")
     return (
@@ -123,21 +123,23 @@ def _assignment(xp: ModuleType) -> str:
 
 
 def _overhead(xp: ModuleType, seconds: float) -> str:
-    kernel, arguments = cases(xp, 128)["black_scholes"]()
+    kernel, arguments, _ = cases(xp, 128)["black_scholes"]()
     bare = peer("black_scholes", "fp64", arguments, len(arguments[0]))
     ours, theirs = in_turn(xp, [partial(kernel, *arguments), bare], seconds)
     return f"a cached call of seven arguments adds {(ours - theirs) * 1e6:.1f} µs to a bare launch"
 
 
-def kernel_tables(only: Sequence[str], seconds: float) -> Iterator[str]:
-    xp = require_cupy()
-    made, speedups = cases(xp), dict[str, list[float]]()
+def chosen(made: dict[str, Any], only: Sequence[str]) -> dict[str, Any]:
     if unknown := [text for text in only if not any(text in name for name in made)]:
         raise InputError(f"--only {unknown[0]!r} is in none of the kernels: {', '.join(made)}")
-    for name, make in made.items():
-        if not only or any(text in name for text in only):
-            yield from _one(name, make(), seconds, speedups)
-            xp.get_default_memory_pool().free_all_blocks()
+    return {name: made[name] for name in made if not only or any(text in name for text in only)}
+
+
+def kernel_tables(only: Sequence[str], seconds: float) -> Iterator[str]:
+    xp, speedups = require_cupy(), dict[str, list[float]]()
+    for name, make in chosen(cases(xp), only).items():
+        yield from _one(name, make(), seconds, speedups)
+        xp.get_default_memory_pool().free_all_blocks()
     for kind, found in speedups.items():
         yield f"geometric mean at {kind}: {statistics.geometric_mean(found):.2f}x"
     yield _assignment(xp)

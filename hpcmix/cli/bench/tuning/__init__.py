@@ -1,0 +1,1 @@
+"""Six self-tuning kernels on real data, beside the best exact ones."""

@@ -1,0 +1,153 @@
+"""The tables that `hpcmix bench --tuning` prints."""
+
+import math
+import statistics
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import hpcmix
+from hpcmix.cli.bench.kernels.suite import Case
+from hpcmix.cli.bench.kernels.table import chosen, race
+from hpcmix.cli.bench.timing import Run
+from hpcmix.cli.bench.tuning.peers import peer
+from hpcmix.cli.bench.tuning.suite import cases
+from hpcmix.control.rehearsal import Rehearsal
+from hpcmix.control.timing import TILINGS, device_seconds
+from hpcmix.control.tuning.approximation import Approximation
+from hpcmix.control.tuning.attempt import Attempt
+from hpcmix.control.tuning.knobs import NAMES, Name
+from hpcmix.control.tuning.search import EXACT, Search
+from hpcmix.core.devices import require_cupy
+from hpcmix.core.split import Split
+from hpcmix.kernels.arguments import layouts_of
+from hpcmix.kernels.blocks import blocks_by_format
+from hpcmix.kernels.calling import Site, call
+from hpcmix.kernels.cuda.launch import launcher
+from hpcmix.kernels.cuda.variant import Tiling
+from hpcmix.kernels.lower import lowered
+
+TOLERANCE = 0.1
+
+_LEAST_SECONDS, _CALLS = 1e-3, 1000
+_ALONE: tuple[Name, ...] = "precision", "packing", "fusion", "discarding"
+_SKIPPED = 0.5, 0.2, 0.1, 0.05, 0.02, 0.01, 0.005
+
+
+def _grown(name: str, make: Callable[[int], Case]) -> Case:
+    """Until the exact kernel takes a millisecond."""
+    times = 8
+    while True:
+        case = make(times)
+        calls: list[Run] = [peer(name, case.arguments), partial(case.kernel, *case.arguments)]
+        if (seconds := min(map(device_seconds, calls))) >= _LEAST_SECONDS:
+            return case
+        times = math.ceil(times * _LEAST_SECONDS / seconds)
+
+
+def _site(case: Case) -> Site:
+    sites: list[Site] = []
+    call(case.kernel.definition, case.arguments, {}, sites.append)
+    return sites[0]
+
+
+def _run(case: Case, variant: Approximation, checked: bool, values: list[Any]) -> Callable[[], Any]:
+    settings = variant, (), case.metric if checked else None, TOLERANCE
+    attempt = Attempt(case.kernel.bind(*values), values[0].device.id, *settings)
+    return partial(attempt.run, values, [], 0, math.inf)
+
+
+def _first_calls(tuned: hpcmix.Tuned, arguments: list[Any]) -> float:
+    """Their mean time, with every full check, miss and step back."""
+    wait = require_cupy().cuda.get_current_stream().synchronize
+    wait()
+    start = time.perf_counter()
+    for _ in range(_CALLS):
+        tuned(*arguments)
+    wait()
+    return (time.perf_counter() - start) / _CALLS
+
+
+def _perforated(rehearsal: Rehearsal, tiling: Tiling) -> float:
+    """The time of the exact kernel when it skips as many scattered blocks as it may."""
+    binding = rehearsal.binding
+    program, device = lowered(binding.program, "fp64", "accurate"), rehearsal.values[0].device.id
+    compiled = launcher(program, layouts_of(binding.values), tiling, device)
+    for share in (*_SKIPPED, 0.0):
+        kept = blocks_by_format(Split(fp32=share, order="scattered"), binding.blocks)[0]
+        launch = compiled.bound(binding.uniforms(program), kept)
+        launch(scratch := rehearsal.scratch(rehearsal.values))
+        if rehearsal.error_of(scratch) <= TOLERANCE:
+            break
+    return device_seconds(partial(launch, scratch))
+
+
+def _alone(case: Case, knob: Name, baseline: float) -> str:
+    first, *rest = case.arguments
+    arguments = [hpcmix.prepare(first) if knob == "packing" else first, *rest]
+    options: Any = {"tolerance": TOLERANCE, "metric": case.metric, "knobs": (knob, "shape")}
+    tuning = hpcmix.tune(case.kernel, *arguments, **options).tuning
+    rough = [t for t in tuning.trials if t.error and not math.isnan(t.speedup)]
+    best = max(rough, key=lambda trial: trial.speedup, default=None)
+    return f"{knob} {f'{best.speedup * baseline / tuning.seconds:.2f}x' if best else 'none'}"
+
+
+def _exhaustive(case: Case, tuned: hpcmix.Tuned, seconds: float) -> str:
+    search = Search(case.kernel, _site(case), TOLERANCE, case.metric)
+    (knobs, _), found = search.knobs(NAMES), [EXACT]
+    for variant in found:
+        found += {child for knob in knobs if (child := knob(variant))} - set(found)
+    good = [replace(v, tiling=t) for v in found if search.cost(v) for t in (Tiling(), *TILINGS)]
+    with ThreadPoolExecutor() as pool:  # only to compile them
+        list(pool.map(lambda variant: _run(case, variant, True, case.arguments)(), good))
+    best, ours = min(good, key=lambda each: search.cost(each) or math.inf), tuned.tuning.path[-1]
+    times = race([_run(case, each, True, case.arguments) for each in (ours.variant, best)], seconds)
+    timed = sum(not math.isnan(trial.speedup) for trial in tuned.tuning.trials)
+    variants = len(found) * (1 + len(TILINGS))
+    return (
+        f"  timed {timed} and tried {len(tuned.tuning.trials)} of {variants} "
+        f"variants; {times[0] / times[1] - 1:+.1%} on the best of all, {best}"
+    )
+
+
+def _one(
+    name: str, case: Case, seconds: float, exhaustive: bool, speedups: list[float]
+) -> Iterator[str]:
+    kernel, arguments, metric = case
+    rehearsal, start = Rehearsal(*case), time.perf_counter()
+    tuned = hpcmix.tune(kernel, *arguments, tolerance=TOLERANCE, metric=metric)
+    took, (exact, *_), best = time.perf_counter() - start, tuned.tuning.path, tuned.tuning.path[-1]
+    peer(name, theirs := rehearsal.scratch(arguments))()
+    if rehearsal.error_of(theirs):
+        raise AssertionError(f"the CUDA for {name} is wrong")
+    mean = _first_calls(tuned, arguments)
+    runs: list[Run] = [
+        partial(hpcmix.Kernel(kernel.definition, Split(), exact.variant.tiling), *arguments)
+    ]
+    runs += [peer(name, arguments), _run(case, best.variant, False, arguments)]
+    ours, cuda, unchecked = race(runs, seconds)
+    speedups.append((baseline := min(ours, cuda)) / mean)
+    yield (
+        f"{name}, {rehearsal.binding.total:.3g} indices: {speedups[-1]:.2f}x, by {tuned.variant}, "
+        f"error {best.error:.3f}; tuned in {took:.1f} s"
+    )
+    yield (
+        f"  exact {ours * 1e3:.3f} ms, CUDA {cuda * 1e3:.3f}, tuned {mean * 1e3:.3f}, unchecked "
+        f"{unchecked * 1e3:.3f}: checks take {(mean - unchecked) / baseline:.1%} of the exact time"
+    )
+    perforation = baseline / _perforated(rehearsal, exact.variant.tiling)
+    alone = ", ".join(_alone(case, knob, baseline) for knob in _ALONE)
+    yield f"  alone: {alone}, perforation {perforation:.2f}x"
+    if exhaustive:
+        yield _exhaustive(case, tuned, seconds)
+
+
+def tuning_tables(only: Sequence[str], seconds: float, exhaustive: bool) -> Iterator[str]:
+    xp, speedups = require_cupy(), list[float]()
+    for name, make in chosen(cases(xp), only).items():
+        yield from _one(name, _grown(name, make), seconds, exhaustive, speedups)
+        xp.get_default_memory_pool().free_all_blocks()
+    yield f"geometric mean at 90% quality: {statistics.geometric_mean(speedups):.2f}x"

@@ -1,0 +1,1 @@
+"""Self-tuning kernels, after SAGE: a greedy search, and checks on every call."""

@@ -1,0 +1,149 @@
+"""Running a variant so that it can be taken back, and bounding its error meanwhile."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from hpcmix.control.metrics import Metric
+from hpcmix.control.tuning.approximation import Approximation
+from hpcmix.control.tuning.results import LEAST_INDICES, ResultCheck
+from hpcmix.control.tuning.totals import Totals
+from hpcmix.core.arrays import Array, namespace, on_gpu
+from hpcmix.core.devices import require_cupy
+from hpcmix.core.errors import AccuracyError
+from hpcmix.core.snapshot import Snapshot
+from hpcmix.kernels.arguments import HOST
+from hpcmix.kernels.binding import Binding
+from hpcmix.kernels.cuda.launch import side_stream
+from hpcmix.kernels.moving import copied, restore
+from hpcmix.kernels.program import Program
+from hpcmix.kernels.ready import Stage
+from hpcmix.kernels.rewrites.alarm import alarmed, watched_formats
+from hpcmix.kernels.rewrites.discarding import without
+from hpcmix.kernels.rewrites.fusion import fused, why_not_fused
+from hpcmix.kernels.rewrites.packing import packed, packing_of, why_not_packed
+from hpcmix.kernels.rewrites.sampling import why_not_sampled
+
+_URGENT = -1  # so that a sample does not wait for the whole launch
+
+
+def why_not_checked(binding: Binding, metric: Metric) -> str | None:
+    program = binding.program
+    if metric == "max":
+        return "no sample can vouch for a maximum, and a full check costs more than exact results"
+    if binding.total < LEAST_INDICES:
+        return f"with under {LEAST_INDICES} indices, a sample costs more than it could save"
+    for at in program.totals:
+        if metric in ("mismatch", "mean_relative"):
+            return f"a sample of the adds to {program.name_of(at)} cannot vouch for its {metric}"
+        if math.prod(binding.values[at].shape) > binding.total:
+            return f"{program.name_of(at)} has more entries than there are indices to sample"
+    reason = why_not_sampled(program)
+    return reason and f"{reason}, so no sample can stand for it"
+
+
+def why_not_suited(binding: Binding, variant: Approximation) -> str | None:
+    """For a call that is unlike the one that was tuned."""
+    if variant.fused and len(variant.fuse) != binding.program.rank:
+        return f"it was tuned for an index with {len(variant.fuse)} axes"
+    return why_not_fused(binding.program) if variant.fused else None
+
+
+def packings_for(
+    program: Program, snapshots: dict[int, Snapshot], bits: int
+) -> tuple[tuple[int, ...], list[Array]]:
+    """The places of the arrays that are packed, and the arguments that stand in for them."""
+    if not (bits and snapshots):
+        return (), []
+    fit = (at for at in snapshots if not why_not_packed(program, at, bits))
+    found = {at: packing for at in fit if (packing := packing_of(snapshots[at], bits))}
+    return tuple(found), [part for packing in found.values() for part in packing]
+
+
+@contextmanager
+def _beside(device: int, fork: Any) -> Iterator[None]:
+    if device == HOST:
+        yield
+        return
+    with side_stream(device, 0, _URGENT) as side:
+        side.wait_event(fork)
+        yield
+
+
+class Attempt:
+    """For calls with the layouts of the first. With no metric nothing is checked."""
+
+    def __init__(
+        self,
+        binding: Binding,
+        device: int,
+        variant: Approximation,
+        packed_arrays: tuple[int, ...],
+        metric: Metric | None,
+        tolerance: float,
+    ) -> None:
+        self._program, self._device = binding.program, device
+        program = packed(binding.program, packed_arrays, variant.bits)
+        self._totals, self._results = None, None
+        if program.totals:
+            self._totals = Totals(binding, program, device, variant, metric)
+        lossy = variant.narrowed or variant.fused or packed_arrays
+        if metric and lossy and program.results:
+            self._results = ResultCheck(binding, program, device, variant, metric, tolerance)
+        self._alarmed = bool(self._results and watched_formats(program))
+        self._changed = [
+            at
+            for at in program.results
+            if program.uses(at) != {"store"}
+            or (program.owned(at) and not program.has_fixed_places(at))
+        ]
+        main = without(fused(program, variant.fuse), self._totals.thinned if self._totals else ())
+        main = alarmed(main) if self._alarmed else main
+        self._main = Stage.of(main, device, variant.split, variant.tiling) if main.written else None
+        checks = [stage for each in (self._totals, self._results) if each for stage in each.stages]
+        self.stages = [self._main, *checks] if self._main else checks
+        """All that a run launches. The first has the variant's formats."""
+
+    def _bound(
+        self,
+        values: list[Any],
+        before: list[Any],
+        packings: list[Array],
+        parts: dict[int, Array],
+        seed: int,
+    ) -> float:
+        bound, alarm, fork = 0.0, [], None
+        if self._results and self._device != HOST:
+            fork = require_cupy().cuda.Event(disable_timing=True)
+            fork.record()
+        if self._alarmed:
+            alarm = [namespace(values[self._program.over]).zeros(1, bool)]
+        if self._main:
+            own = {at: each[0, ...] for at, each in parts.items()}
+            self._main(
+                [*(self._program.replaced(values, own) if own else values), *packings, *alarm]
+            )
+        if self._results:
+            with _beside(self._device, fork):
+                bound = self._results.bound(before, packings, seed)
+        if self._totals:
+            bound = max(bound, self._totals.bound(before, packings, parts, seed))
+        return math.inf if alarm and alarm[0].item() else bound
+
+    def run(self, values: list[Any], packings: list[Array], seed: int, allowed: float) -> float:
+        """A bound on the error. Unless it is `allowed`, the exact kernel can be run as if first."""
+        starts = {at: copied(values[at], on_gpu(values[at])) for at in self._changed}
+        before = self._program.replaced(values, starts) if starts else values
+        parts, bound = self._totals.room(values) if self._totals else {}, math.nan
+        try:
+            bound = self._bound(values, before, packings, parts, seed)
+        except AccuracyError:  # a scalar does not fit the format
+            bound = math.inf
+        finally:
+            if not bound <= allowed:
+                for at, start in starts.items():
+                    restore(values[at], start)
+        if self._totals and bound <= allowed:
+            self._totals.add(values, parts)
+        return bound

@@ -1,0 +1,86 @@
+"""A bound program with its launches, one for each format."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from hpcmix.core.split import Math, Split
+from hpcmix.kernels.arguments import HOST, describe, layouts_of, values_of
+from hpcmix.kernels.binding import Binding
+from hpcmix.kernels.blocks import blocks_by_format
+from hpcmix.kernels.cuda.launch import Launch, launcher, side_by_side
+from hpcmix.kernels.cuda.variant import Tiling
+from hpcmix.kernels.evaluate import evaluate
+from hpcmix.kernels.lower import lowered
+from hpcmix.kernels.program import Program
+
+
+class Ready(NamedTuple):
+    """A call that has passed every check."""
+
+    binding: Binding
+    device: int
+    launches: list[Launch]
+    shares: dict[str, float]
+    math: Math
+
+    def run(self, values: Sequence[Any]) -> None:
+        for launch in self.launches:
+            launch(values)
+
+    def facts(self) -> dict[str, Any]:
+        """The fields of its KernelCall, but for the reason and the time."""
+        narrow = {name: share for name, share in self.shares.items() if name != "fp64"}
+        return {
+            "method": max(narrow, key=narrow.__getitem__, default="native"),
+            "bound": math.inf,
+            "planes": 0,
+            "levels": 0,
+            "certificate": None,
+            "native_share": 1 - sum(narrow.values()),
+            "symmetric": False,
+            "name": self.binding.program.name,
+            "device": "cpu" if self.device == HOST else "gpu",
+            "flops": self.binding.flops,
+            "shares": dict(self.shares),
+            "math": self.math,
+        }
+
+
+def ready(binding: Binding, device: int, split: Split, tiling: Tiling) -> Ready:
+    launches, shares = list[Launch](), {}
+    for blocks in blocks_by_format(split, binding.blocks):
+        program = lowered(binding.program, blocks.format, split.math)
+        uniforms, listed = binding.uniforms(program), blocks.listed
+        if device == HOST:
+            launches.append(partial(evaluate, program, binding.extents, uniforms, listed))
+        else:
+            compiled = launcher(program, layouts_of(binding.values), tiling, device)
+            launches.append(compiled.bound(uniforms, blocks))
+        shares[str(blocks.format)] = len(listed) / binding.blocks
+    loops = any(node.op == "loop" for node in binding.program.body)
+    if loops and len(launches) > 1 and device != HOST:
+        launches = [side_by_side(launches, device)]
+    return Ready(binding, device, launches, shares, split.math)
+
+
+class Stage:
+    """A program that hpcmix calls itself, always with the first call's layouts and scalars."""
+
+    def __init__(
+        self, bind: Callable[[Sequence[Any]], Binding], device: int, split: Split, tiling: Tiling
+    ) -> None:
+        self._bind, self._settings = bind, (device, split, tiling)
+        self.ready: Ready | None = None
+
+    @classmethod
+    def of(cls, program: Program, device: int, split: Split, tiling: Tiling) -> "Stage":
+        return cls(
+            lambda given: Binding(program, values_of(describe(given)[0])), device, split, tiling
+        )
+
+    def __call__(self, values: Sequence[Any]) -> None:
+        if self.ready is None:
+            self.ready = ready(self._bind(values), *self._settings)
+        self.ready.run(values)

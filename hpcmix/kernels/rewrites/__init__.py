@@ -1,0 +1,1 @@
+"""Programs made from programs: SAGE's three approximations, and those that check them."""
