@@ -7,14 +7,14 @@ from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 
-from hpcmix.core.arrays import Array, Floats, namespace, on_gpu, to_host
+from hpcmix.core.arrays import Array, Floats, on_gpu, to_host
 from hpcmix.core.errors import InputError
 from hpcmix.core.formats import FORMATS
 from hpcmix.core.split import Split
 from hpcmix.kernels.convert import convert
 from hpcmix.kernels.kernel import kernel
 from hpcmix.kernels.language import atomic_add
-from hpcmix.kernels.moving import copied
+from hpcmix.kernels.moving import copied, zeros
 
 Name: TypeAlias = Literal["l2", "max", "mean_relative", "mismatch"]
 Metric: TypeAlias = Name | Callable[[Floats, Floats], float]
@@ -25,7 +25,6 @@ GROUPS = 16
 _STANDARD_ERRORS = 3
 _UNSEEN = 3  # wrong entries that a sample may well have just missed
 _SAFE, _RESCALE = 1e250, 2.0**560
-_LEFT_ON_GPU = 1 << 15  # entries of a sample
 
 
 # These run on whole arrays, and in a kernel on single values.
@@ -80,29 +79,27 @@ def widened(array: Array) -> Array:
 
 
 @kernel(over="exact")
-def _add_terms(i: Any, found: Any, exact: Any, terms: Any, scale: Any, sums: Any) -> None:
+def _add_terms(i: Any, found: Any, exact: Any, terms: Any, scale: Any, row: Any, sums: Any) -> None:
+    group = 0 if row is None else i // row % GROUPS
     for at, term in enumerate(terms(found[i], exact[i], scale)):
-        atomic_add(sums, at, term)
+        atomic_add(sums, (at, group), term)
 
 
-_ADD_TERMS = _add_terms.using(Split(), threads=512, width=8)
+_ADD_ALL, _ADD_SOME = (
+    _add_terms.using(Split(), threads=512, width=8),
+    _add_terms.using(Split(), threads=256, width=1),
+)
 
 
 def _by_group(metric: Additive, found: Array, exact: Array, groups: int, scale: float) -> Floats:
-    """The misses and the weights, of each group of rows."""
-    if on_gpu(exact) and groups == 1:
-        sums = namespace(exact).zeros(2)
-        _ADD_TERMS(found.ravel(), exact.ravel(), metric.terms, scale, sums)
-        return to_host(sums)[:, None]
-    shape = -1, groups, exact.size // max(len(exact), 1) or 1
-    return np.array(
-        [
-            np.full(groups, exact.size / groups)
-            if type(term) is float
-            else to_host(term.reshape(shape).sum((0, 2)))
-            for term in metric.terms(widened(found), widened(exact), scale)
-        ]
-    )
+    """The misses and the weights, of one group or of GROUPS, which take rows in turn."""
+    row = exact.size // max(len(exact), 1) or 1
+    if on_gpu(exact):
+        add, sums = _ADD_SOME if groups > 1 else _ADD_ALL, zeros(exact, (2, groups), float)
+        add(found.ravel(), exact.ravel(), metric.terms, scale, row if groups > 1 else None, sums)
+        return to_host(sums)
+    terms = (np.broadcast_to(term, exact.shape) for term in metric.terms(found, exact, scale))
+    return np.array([term.reshape(-1, groups, row).sum((0, 2), float) for term in terms])
 
 
 @np.errstate(all="ignore")
@@ -168,9 +165,7 @@ def bound_from(metric: Metric, pair: Array, rows: int) -> float:
     if not pair.size:
         return 0.0
     parts = additive(metric)
-    if on_gpu(pair) and not (parts and pair.size > 2 * _LEFT_ON_GPU):
-        pair = copied(pair, gpu=False)
-    pair = pair[:, :rows]
+    pair = (pair if parts else copied(pair, gpu=False))[:, :rows]
     if parts:
         (misses, weights), _ = summed(parts, pair[0], pair[1], GROUPS)
         with np.errstate(invalid="ignore"):

@@ -24,6 +24,13 @@ class Binding:
     """`values` has a Layout for each array, and the number for each scalar."""
 
     def __init__(self, program: Program, values: tuple[Any, ...]) -> None:
+        self.batch: int = values[program.batched[0]].shape[0] if program.batched else 1
+        self.batch_strides = [
+            values[at].strides[0] // values[at].dtype.itemsize for at in program.batched
+        ]
+        values = tuple(
+            each.item() if at in program.batched else each for at, each in enumerate(values)
+        )
         self.program, self.values = program, values
         self.extents = program.extents(values[program.over].shape)
         self.total = math.prod(self.extents)
@@ -92,7 +99,7 @@ class Binding:
 
     def tally(self, weight: Callable[[Node], float]) -> float:
         """Over all that the indices do. A loop whose count varies is taken for one turn."""
-        return self.total * self._tally(weight, self.program.body)
+        return self.batch * self.total * self._tally(weight, self.program.body)
 
     @cached_property
     def flops(self) -> float:

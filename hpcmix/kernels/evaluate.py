@@ -131,7 +131,10 @@ def evaluate(
         each.view(DTYPES[FORMATS[each.dtype]]) if getattr(each, "dtype", None) in FORMATS else each
         for each in arguments
     ]
-    for first in range(0, len(blocks), _CHUNK):
-        flat = (blocks[first : first + _CHUNK, None] * BLOCK + np.arange(BLOCK)).ravel()
-        index = np.unravel_index(flat[flat < np.prod(extents)], extents)
-        _Chunk(lowered.program.signature.arguments, arrays, index, uniforms).run(lowered.body)
+    program = lowered.program
+    for item in range(len(arrays[program.batched[0]]) if program.batched else 1):
+        own = [each[item, ...] if at in program.batched else each for at, each in enumerate(arrays)]
+        for first in range(0, len(blocks), _CHUNK):
+            flat = (blocks[first : first + _CHUNK, None] * BLOCK + np.arange(BLOCK)).ravel()
+            index = np.unravel_index(flat[flat < np.prod(extents)], extents)
+            _Chunk(program.signature.arguments, own, index, uniforms).run(lowered.body)

@@ -24,14 +24,15 @@ def copied(array: Array, gpu: bool) -> Array:
     return np.array(to_host(raw(array)), order="C").view(dtype)
 
 
-def zeros(like: Array, shape: tuple[int, ...]) -> Array:
-    """Of its type, and on its device."""
+def zeros(like: Array, shape: tuple[int, ...], dtype: Any = None) -> Array:
+    """On its device, and of its type unless another is given."""
+    dtype = dtype or like.dtype
     if not on_gpu(like):
-        return np.zeros(shape, like.dtype)
+        return np.zeros(shape, dtype)
     if like.device.id == (cupy := require_cupy()).cuda.runtime.getDevice():
-        return cupy.zeros(shape, like.dtype)
+        return cupy.zeros(shape, dtype)
     with like.device:
-        return cupy.zeros(shape, like.dtype)
+        return cupy.zeros(shape, dtype)
 
 
 def moved(program: Program, values: list[Any], gpu: bool) -> list[Any]:

@@ -37,6 +37,8 @@ class Program:
     """The index ranges over these axes of that array."""
     fused: tuple[int, ...] = ()
     """If given, an index stands for so many entries along each of them."""
+    batched: tuple[int, ...] = ()
+    """These arrays come with one more axis, which is first. It all runs for each item of that."""
 
     def extents(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         """Of the index, from the shape of the array that it ranges over."""

@@ -52,13 +52,16 @@ def ready(binding: Binding, device: int, split: Split, tiling: Tiling) -> Ready:
     launches, shares = list[Launch](), {}
     for blocks in blocks_by_format(split, binding.blocks):
         program = lowered(binding.program, blocks.format, split.math)
-        uniforms, listed = binding.uniforms(program), blocks.listed
         if device == HOST:
-            launches.append(partial(evaluate, program, binding.extents, uniforms, listed))
+            launches.append(
+                partial(
+                    evaluate, program, binding.extents, binding.uniforms(program), blocks.listed
+                )
+            )
         else:
             compiled = launcher(program, layouts_of(binding.values), tiling, device)
-            launches.append(compiled.bound(uniforms, blocks))
-        shares[str(blocks.format)] = len(listed) / binding.blocks
+            launches.append(compiled.bound(binding, blocks))
+        shares[str(blocks.format)] = len(blocks.listed) / binding.blocks
     loops = any(node.op == "loop" for node in binding.program.body)
     if loops and len(launches) > 1 and device != HOST:
         launches = [side_by_side(launches, device)]

@@ -1,5 +1,6 @@
 """What of a call's arguments a trace depends on, and how its arrays lie in memory."""
 
+import math
 from types import SimpleNamespace
 from typing import Any, Literal, NamedTuple
 
@@ -29,6 +30,11 @@ class Layout(NamedTuple):
         ends = [(size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)]
         low, high = (sum(pick(end, 0) for end in ends) for pick in (min, max))
         return (0, 0) if 0 in self.shape else (low, high + self.dtype.itemsize)
+
+    def item(self) -> "Layout":
+        """Of any item along the first axis."""
+        misalignment = math.gcd(self.misalignment, self.strides[0], ALIGNMENT) % ALIGNMENT
+        return Layout(self.dtype, self.shape[1:], self.strides[1:], misalignment)
 
     def at(self, address: int) -> np.ndarray[Any, Any]:
         """An array that says where this one lies, and must never be read."""

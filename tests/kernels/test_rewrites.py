@@ -79,7 +79,7 @@ def test_fusion_of_loops_with_several_strided_outputs(xp, split):
     led, j = x[leaders(len(x), 4)], np.arange(3)
     np.testing.assert_array_equal(to_host(rows[:, :40_002:2]), np.outer(j, led))
     np.testing.assert_array_equal(to_host(columns[:-4]), np.add.outer(led, j))
-    assert not (rows[:, 1::2].any() or rows[:, 40_002:].any() or columns[-4:].any())
+    assert not any(part.any() for part in (rows[:, 1::2], rows[:, 40_002:], columns[-4:]))
 
 
 @tilings

@@ -7,8 +7,9 @@ from typing import Any
 
 from hpcmix.control.metrics import Metric
 from hpcmix.control.tuning.approximation import Approximation
+from hpcmix.control.tuning.draws import SEEDS_A_CALL
 from hpcmix.control.tuning.results import LEAST_INDICES, ResultCheck
-from hpcmix.control.tuning.totals import Totals
+from hpcmix.control.tuning.totals import PARTS, Totals
 from hpcmix.core.arrays import Array, namespace, on_gpu
 from hpcmix.core.devices import require_cupy
 from hpcmix.core.errors import AccuracyError
@@ -37,8 +38,8 @@ def why_not_checked(binding: Binding, metric: Metric) -> str | None:
     for at in program.totals:
         if metric in ("mismatch", "mean_relative"):
             return f"a sample of the adds to {program.name_of(at)} cannot vouch for its {metric}"
-        if math.prod(binding.values[at].shape) > binding.total:
-            return f"{program.name_of(at)} has more entries than there are indices to sample"
+        if math.prod(binding.values[at].shape) * PARTS > binding.total:
+            return f"{program.name_of(at)} has over 1/{PARTS} as many entries as there are indices"
     reason = why_not_sampled(program)
     return reason and f"{reason}, so no sample can stand for it"
 
@@ -120,7 +121,7 @@ class Attempt:
         if self._alarmed:
             alarm = [namespace(values[self._program.over]).zeros(1, bool)]
         if self._main:
-            own = {at: each[0, ...] for at, each in parts.items()}
+            own = {at: each[-1, ...] for at, each in parts.items()}
             self._main(
                 [*(self._program.replaced(values, own) if own else values), *packings, *alarm]
             )
@@ -137,7 +138,7 @@ class Attempt:
         before = self._program.replaced(values, starts) if starts else values
         parts, bound = self._totals.room(values) if self._totals else {}, math.nan
         try:
-            bound = self._bound(values, before, packings, parts, seed)
+            bound = self._bound(values, before, packings, parts, seed * SEEDS_A_CALL)
         except AccuracyError:  # a scalar does not fit the format
             bound = math.inf
         finally:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 FIRST_INTERVAL, LONGEST_INTERVAL = 128, 4096
 
-_PATIENCE = 32  # calls after a miss, before a rougher level is tried again
+_LEAST_PATIENCE, _MOST_PATIENCE, _FORGIVING = 1.0, 32.0, 0.9
 _ALLOWANCE = 0.03  # what each call may waste
 _FIRST_CREDIT, _MOST_CREDIT = 4.0, 16.0
 _SOON = 8
@@ -22,7 +22,10 @@ class Calibration(NamedTuple):
     """The calls left before a full check."""
     interval: int = FIRST_INTERVAL
     passes: int = 1
-    wait: int = 0
+    wait: float = 0
+    """The calls left before a rougher level is tried again."""
+    patience: float = _LEAST_PATIENCE
+    """The wait after the next miss. Misses double it, and passes wear it down."""
     credit: float = _FIRST_CREDIT
     """The time saved so far. While it is negative, nothing is risked."""
 
@@ -47,8 +50,13 @@ class Calibration(NamedTuple):
 
     def after_sample(self, tried: int, passed: bool, cost: float) -> "Calibration":
         """An exact call counts as a pass at level 0."""
-        level, wait = (max(tried, self.level), self.wait - 1) if passed else (tried - 1, _PATIENCE)
-        return self._replace(level=level, wait=wait, due=self.due - 1, credit=self._spent(cost))
+        now = self._replace(due=self.due - 1, credit=self._spent(cost))
+        if not passed:
+            longer = min(2 * self.patience, _MOST_PATIENCE)
+            return now._replace(level=tried - 1, wait=self.patience, patience=longer)
+        if self.wait > 0 or not tried:
+            return now._replace(wait=self.wait - 1)
+        return now._replace(level=tried, patience=max(_FORGIVING * self.patience, _LEAST_PATIENCE))
 
     def after_full(self, passing: int, cost: float) -> "Calibration":
         now = self._replace(level=passing, credit=self._spent(cost))

@@ -22,7 +22,7 @@ Knob: TypeAlias = Callable[[Approximation], Approximation | None]
 
 NAMES: tuple[Name, ...] = get_args(Name)
 
-_STRIDES = 1, 4, 16, 64, 128, 256, 512, 1024
+_STRIDES = 1, 4, 16, 64, 128, 256, 512, 1024, 2048, 4096
 
 
 def _after(levels: Sequence[Any], level: Any) -> Any:

@@ -14,7 +14,10 @@ from hpcmix.kernels.cuda.variant import Tiling
 from hpcmix.kernels.program import Program
 
 _UNIT = 2 * BLOCK  # so that half of a sample's blocks stand for half of the call's
-_COUNTS, _MOST = {0: _UNIT, 1 << 16: 2 * _UNIT, 1 << 28: 8 * _UNIT}, 1 << 20  # by a call's indices
+_COUNTS, _MOST = (
+    {0: _UNIT, 1 << 16: 2 * _UNIT, 1 << 26: 8 * _UNIT, 1 << 29: 32 * _UNIT},
+    1 << 20,
+)  # by a call's indices
 
 LEAST_INDICES = 4 * _UNIT
 
@@ -53,6 +56,6 @@ class ResultCheck:
     def bound(self, values: Sequence[Any], packings: Sequence[Any], seed: int) -> float:
         """`values` are as they were before the call."""
         pairs = self._exact.rows(values, 2)
-        self._exact(values, seed, [pair[1] for pair in pairs])
-        self._rough([*values, *packings], seed, [pair[0] for pair in pairs])
+        self._exact(values, seed, [pair[1:] for pair in pairs])
+        self._rough([*values, *packings], seed, [pair[:1] for pair in pairs])
         return max(bound_from(self._metric, pair, self._drawn) for pair in pairs)

@@ -22,7 +22,7 @@ from hpcmix.kernels.cuda.variant import Tiling
 from hpcmix.kernels.kernel import Kernel
 
 _DRAWS = 3
-_MARGIN = 1.1  # on a sample's bound, which differs from draw to draw
+_MARGIN = 1.05  # on a sample's bound, which differs from draw to draw
 _UNSEEN_WEIGHT = 4  # for error that samples fail to see, since it could grow unnoticed
 _WORTHWHILE, _AS_FAST = 0.97, 0.985
 _HOPEFUL, _MOST_SHAPED = 1.25, 2
@@ -50,7 +50,7 @@ class Search:
         (attempt, packings), rehearsal, bounds = self._attempt(variant), self._rehearsal, []
         for seed in range(_DRAWS):
             scratch = rehearsal.scratch(rehearsal.values)
-            bounds.append(attempt.run(scratch, packings, 8 * seed, math.inf))
+            bounds.append(attempt.run(scratch, packings, seed, math.inf))
             if not seed:
                 self.errors[variant] = error = rehearsal.error_of(scratch)
             unseen = _UNSEEN_WEIGHT * max(error - max(bounds), 0)

@@ -1,13 +1,19 @@
 """Totals that many indices add into, and checking them on independent samples of their inputs.
 
-A variant adds into zeros, which are added to the caller's array only if they pass. Four samples in
-FP64 each estimate the true total. If no adds were discarded, the same samples are also run as the
-variant does, and estimate its difference from the truth, which is far less noisy.
+A variant adds into zeros, which are added to the caller's array only if they pass. A total has nine
+such parts: four samples in FP64, four as the variant computes, and one for all the indices.
+
+- If it is thinned, the variant's samples are its result. The exact ones are drawn apart from them,
+  and each is a guess at the truth.
+- If not, the last part is its result. The samples come in pairs with the same indices, and each
+  pair's difference is a guess at the error.
 """
 
 import math
+import operator
 from collections.abc import Sequence
-from typing import Any
+from functools import reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,6 +33,9 @@ from hpcmix.kernels.ready import Stage
 from hpcmix.kernels.rewrites.discarding import contended
 
 _SAMPLES = 4
+PARTS = 2 * _SAMPLES + 1
+
+_EXACT, _ROUGH, _BOTH = slice(_SAMPLES), slice(_SAMPLES, -1), slice(-1)
 _STANDARD_ERRORS = 2.5
 _LEAST_STRATA, _LONGEST_RUN, _PAIRED_STRIDE = 512, 64, 256
 _SAFE = 1e250
@@ -46,29 +55,31 @@ def _run_length(binding: Binding, stride: int) -> int:
     return 1 << max(most, 1).bit_length() - 1
 
 
-def _estimates(parts: Sequence[Any], weight: Any, stride: Any) -> tuple[Any, list[Any]]:
-    """The result, and each sample's guess at the truth. For arrays, or for a kernel's values."""
-    ours, *sampled = (part.astype(float) for part in parts)
-    exact, rough, result = sampled[:_SAMPLES], sampled[_SAMPLES:], weight * ours
-    if not rough:
-        return result, [stride * each for each in exact]
-    return result, [result + stride * (a - b) for a, b in zip(exact, rough, strict=True)]
+def _result(parts: Sequence[Any], thinned: bool, stride: int) -> Any:
+    """This and the next take arrays, or a kernel's values."""
+    return stride // _SAMPLES * reduce(operator.add, parts[_ROUGH]) if thinned else parts[-1]
 
 
-@kernel(over="start")
-def _add_squares(at: Any, start: Any, parts: Any, facts: tuple[int, int, int], sums: Any) -> None:
-    count, weight, stride = facts
-    result, guesses = _estimates([parts[n, at] for n in range(count)], weight, stride)
-    truth = sum(guesses[1:], guesses[0]) / _SAMPLES
-    spread = sum((guess - truth) ** 2 for guess in guesses)
-    squares = (result - truth) ** 2, spread, truth**2, (start[at] + truth) ** 2
+def _estimates(parts: Sequence[Any], thinned: bool, stride: int) -> tuple[Any, list[Any]]:
+    """The result, and the guesses at the truth."""
+    parts = [part.astype(float) for part in parts]
+    result, pairs = _result(parts, thinned, stride), zip(parts[_EXACT], parts[_ROUGH], strict=True)
+    return result, [stride * a if thinned else result + stride * (a - b) for a, b in pairs]
+
+
+@kernel(over="out")
+def _add_squares(at: Any, out: Any, parts: Any, thinned: bool, stride: Any, sums: Any) -> None:
+    result, guesses = _estimates([parts[n, at] for n in range(PARTS)], thinned, stride)
+    truth = reduce(operator.add, guesses) / _SAMPLES
+    spread = reduce(operator.add, ((guess - truth) ** 2 for guess in guesses))
+    squares = (result - truth) ** 2, spread, truth**2, (out[at] + truth) ** 2
     for place, square in enumerate(squares):
         atomic_add(sums, place, square)
 
 
 @kernel
-def _add(at: Any, parts: Any, weight: Any, out: Any) -> None:
-    out[at] += weight * parts[0, at]
+def _add(at: Any, out: Any, parts: Any, thinned: bool, stride: Any) -> None:
+    out[at] += _result([parts[n, at] for n in range(PARTS)], thinned, stride)
 
 
 def _bound(gap: float, spread: float) -> float:
@@ -77,28 +88,29 @@ def _bound(gap: float, spread: float) -> float:
 
 
 class _Total:
-    def __init__(self, device: int, weight: int, stride: int, parts: int) -> None:
-        self.facts, exactly = (parts, weight, stride), (device, Split(), Tiling())
+    def __init__(self, device: int, thinned: bool, stride: int) -> None:
+        self._thinned, self._stride, exactly = thinned, stride, (device, Split(), Tiling())
         self._squares = Stage(lambda values: _add_squares.bind(*values), *exactly)
         self._add = Stage(lambda values: _add.bind(*values), *exactly)
 
-    def l2_bound(self, out: Array, parts: Array) -> float:
-        sums = namespace(parts).zeros(4)
-        self._squares(
-            [out, parts, self.facts, sums]
-            if out.ndim
-            else [out[None], parts[:, None], self.facts, sums]
-        )
-        gap, spread, added, held = to_host(sums).tolist()
+    def _arguments(self, out: Array, parts: Array) -> list[Any]:
+        arrays = (out, parts) if out.ndim else (out[None], parts[:, None])
+        return [*arrays, self._thinned, self._stride]
+
+    def _l2_bound(self, out: Array, parts: Array) -> float:
+        self._squares([*self._arguments(out, parts), sums := namespace(parts).zeros(4)])
+        gap, spread, added, held = map(float, to_host(sums))
         if not (1 / _SAFE < added < _SAFE and held > 1 / _SAFE and gap + spread < _SAFE):
             return math.inf
-        unseen: int = self.facts[2] * (out.dtype.kind == "i")  # one count that no sample drew
+        unseen = self._stride if out.dtype.kind == "i" else 0  # one count that no sample drew
         return (_bound(math.sqrt(gap), spread) + unseen) / math.sqrt(min(added, held))
 
-    def users_bound(self, metric: Metric, out: Array, parts: Array) -> float:
-        if not np.isfinite(found := to_host(parts)).all():
+    def bound(self, metric: Metric, out: Array, parts: Array) -> float:
+        if metric == "l2":
+            return self._l2_bound(out, parts)
+        if not np.isfinite(found := to_host(parts).reshape(PARTS, -1)).all():
             return math.inf
-        result, guesses = _estimates(list(found.reshape(len(found), -1)), *self.facts[1:])
+        result, guesses = _estimates(list(found), self._thinned, self._stride)
         truth, bounds = np.mean(guesses, axis=0), []
         for start in (0, to_host(out).ravel()):
             gap, *others = (error_of(metric, start + x, start + truth) for x in (result, *guesses))
@@ -106,9 +118,13 @@ class _Total:
         return max(bounds)
 
     def add(self, out: Array, parts: Array) -> None:
-        self._add(
-            [parts, self.facts[1], out] if out.ndim else [parts[:, None], self.facts[1], out[None]]
-        )
+        self._add(self._arguments(out, parts))
+
+
+class _Sampling(NamedTuple):
+    totals: tuple[int, ...]
+    parts: slice
+    first_seed: int
 
 
 class Totals:
@@ -122,68 +138,46 @@ class Totals:
     ) -> None:
         """`program` is the binding's, with its inputs packed. With no metric nothing is checked."""
         self._program, self._metric, keep = binding.program, metric, variant.discard
-        self.thinned = () if why_not_thinned(binding, keep) else contended(binding, keep)
+        self.thinned = thinned = () if why_not_thinned(binding, keep) else contended(binding, keep)
         rounded = variant.narrowed or program is not binding.program
-        paired = tuple(at for at in program.totals if rounded and at not in self.thinned)
-        stride = min(_PAIRED_STRIDE, binding.total // _LEAST_STRATA)
-        stride = _SAMPLES * keep if self.thinned else stride
-        run = _run_length(binding, stride)
-        tiling = (
-            variant.tiling if self.thinned and any(variant.tiling) else Tiling(width=min(run, 8))
-        )
+        paired = tuple(at for at in program.totals if metric and rounded and at not in thinned)
+        self._checked = thinned + paired if metric else ()
+        stride = _SAMPLES * keep if thinned else min(_PAIRED_STRIDE, binding.total // _LEAST_STRATA)
+        self._totals = {at: _Total(device, at in thinned, stride) for at in program.totals}
 
-        def draw(program: Program, wanted: tuple[int, ...], split: Split, stride: int) -> Draw:
-            where = device, split, tiling
-            return Draw(program, wanted, where, strata(binding, stride, run), stride, run)
-
-        # Each of these fills the part at its place, with the seed that it names.
-        self._draws: list[tuple[int, int, tuple[int, ...], Draw, bool]] = []
-        if self.thinned:
-            self._draws.append(
-                (0, 0, self.thinned, draw(program, self.thinned, variant.split, keep), True)
+        samplings = [
+            _Sampling(thinned, _ROUGH, _SAMPLES),
+            _Sampling(paired, _ROUGH, 0),
+            _Sampling(self._checked, _EXACT, 0),
+        ]
+        if metric and not rounded:
+            samplings = [_Sampling(thinned, _BOTH, 0)]
+        run, self._draws = _run_length(binding, stride), list[tuple[_Sampling, Draw]]()
+        tiling = variant.tiling if thinned and any(variant.tiling) else Tiling(width=min(run, 8))
+        for each in (each for each in samplings if each.totals):
+            source, split = (
+                (program, variant.split) if each.parts == _ROUGH else (binding.program, Split())
             )
-        self._checked = (*self.thinned, *paired) if metric else ()
-        for first, wanted, rough in (1, self._checked, False), (1 + _SAMPLES, paired, True):
-            if wanted and metric:
-                each = draw(
-                    *(
-                        (program, wanted, variant.split)
-                        if rough
-                        else (binding.program, wanted, Split())
-                    ),
-                    stride,
-                )
-                self._draws += [(first + n, 1 + n, wanted, each, rough) for n in range(_SAMPLES)]
-        self.stages = [each.stage for _, _, _, each, _ in self._draws]
-        self._totals = {
-            at: _Total(
-                device,
-                keep if at in self.thinned else 1,
-                stride,
-                1 + sum(place > 0 and at in wanted for place, _, wanted, *_ in self._draws),
-            )
-            for at in program.totals
-        }
+            sizes = strata(binding, stride, run), stride, run, len(range(PARTS)[each.parts])
+            self._draws.append((each, Draw(source, each.totals, (device, split, tiling), *sizes)))
+        self.stages = [draw.stage for _, draw in self._draws]
 
     def room(self, values: Sequence[Any]) -> dict[int, Array]:
-        """The parts of each total. The first is the variant's own."""
-        return {
-            at: zeros(values[at], (t.facts[0], *values[at].shape)) for at, t in self._totals.items()
-        }
+        """The parts of each total."""
+        return {at: zeros(values[at], (PARTS, *values[at].shape)) for at in self._totals}
 
     def bound(
         self, values: list[Any], packings: list[Any], parts: dict[int, Array], seed: int
     ) -> float:
         """Make the adds that are kept, and check. `values` are as they were before the call."""
-        for place, offset, wanted, draw, rough in self._draws:
-            given = self._program.replaced(values, {at: parts[at][place, ...] for at in wanted})
-            draw(given + packings * rough, seed + offset, draw.rows(values))
-        bounds = [
-            self._totals[at].l2_bound(values[at], parts[at])
-            if self._metric == "l2"
-            else self._totals[at].users_bound(self._metric or "l2", values[at], parts[at])
-            for at in self._checked
-        ]
+        for (totals, which, first), draw in self._draws:
+            given = self._program.replaced(values, {at: parts[at][which] for at in totals})
+            draw(
+                given + packings * (which == _ROUGH), seed + first, draw.rows(values, draw.samples)
+            )
+        if not (metric := self._metric):
+            return 0.0
+        bounds = (self._totals[at].bound(metric, values[at], parts[at]) for at in self._checked)
         return max(bounds, default=0.0)
 
     def add(self, values: Sequence[Any], parts: dict[int, Array]) -> None:

@@ -33,7 +33,6 @@ if TYPE_CHECKING:
 _FP64, _ANY_TILING = Split(), Tiling()
 _CHECK_SECONDS = 2e-4  # that a sampled call takes at least
 _REHEARSAL_COST = 2.0  # of a variant beside the exact kernel, in exact calls
-_SEEDS_A_CALL = 5
 
 
 class _Done(NamedTuple):
@@ -101,7 +100,7 @@ class Tuned:
             bits, scratch = self.tuning.path[level].variant.bits, rehearsal.scratch(site.values)
             places, packings = packings_for(usual.binding.program, site.snapshots, bits)
             attempt = self._attempt(usual.binding, site.device, level, places)
-            attempt.run(scratch, packings, self._calls * _SEEDS_A_CALL, math.inf)
+            attempt.run(scratch, packings, self._calls, math.inf)
             if rehearsal.error_of(scratch) <= self.tuning.tolerance:
                 break
             level -= 1
@@ -117,7 +116,7 @@ class Tuned:
         step = self.tuning.path[level]
         places, packings = packings_for(usual.binding.program, site.snapshots, step.variant.bits)
         attempt = self._attempts(usual.binding, site.device, level, places)
-        bound = attempt.run(site.values, packings, self._calls * _SEEDS_A_CALL, tolerance)
+        bound = attempt.run(site.values, packings, self._calls, tolerance)
         passed = bound <= tolerance
         self._state = state.after_sample(level, passed, 1 / step.speedup + (not passed))
         if passed:

@@ -15,14 +15,14 @@ from hpcmix.core.devices import require_cupy
 from hpcmix.core.errors import DeviceError, InputError
 from hpcmix.core.formats import BYTES
 from hpcmix.core.split import BLOCK
+from hpcmix.kernels.binding import Binding
 from hpcmix.kernels.blocks import Blocks
 from hpcmix.kernels.cuda.prelude import LOOKAHEAD
 from hpcmix.kernels.cuda.source import SHARE, cuda_source, entry_point, geometry
 from hpcmix.kernels.cuda.tables import MOST_INDICES
 from hpcmix.kernels.cuda.variant import Tiling, variant_for
 from hpcmix.kernels.cuda.writer import PACKED, pair_bits, struct_code
-from hpcmix.kernels.evaluate import Vector
-from hpcmix.kernels.ir import Node, walk
+from hpcmix.kernels.ir import walk
 from hpcmix.kernels.lower import Lowered
 from hpcmix.kernels.signature import Layout
 
@@ -101,18 +101,22 @@ class Launcher:
         self._geometry = [value for _, value in geometry(program, arrays)]
         codes = [struct_code(node) for node in lowered.uniforms]
         index = "q" if program.signature.huge else "i"
-        self._struct = struct.Struct(f"{len(SHARE) + len(self._geometry)}{index}{''.join(codes)}0q")
+        self._struct = struct.Struct(
+            f"{len(SHARE) + len(program.batched) + len(self._geometry)}{index}{''.join(codes)}0q"
+        )
 
-    def bound(self, uniforms: dict[Node, Vector], blocks: Blocks) -> Launch:
+    def bound(self, binding: Binding, blocks: Blocks) -> Launch:
         values = [
             pair_bits(value, node.type) if node.type in PACKED else value.item()
-            for node, value in uniforms.items()
+            for node, value in binding.uniforms(self._lowered).items()
         ]
         (first, shift, listed), count = _listing(blocks, self._device), len(blocks.listed)
         threads, width = self._variant[:2]
         indices = min(count * BLOCK, self._geometry[0])
         groups = ceil_div(indices, threads * width)
-        packed = self._struct.pack(first, shift, count, groups, *self._geometry, *values)
+        packed = self._struct.pack(
+            first, shift, count, groups, *binding.batch_strides, *self._geometry, *values
+        )
         rest = 0 if listed is None else listed, np.frombuffer(packed, f"V{len(packed)}")
         if entries := sum(table.entries for table in self._variant.tables):
             worthwhile = ceil_div(indices, _INDICES_AN_ENTRY * entries)
@@ -120,12 +124,12 @@ class Launcher:
             groups = max(groups, ceil_div(indices, MOST_INDICES))
         function, arrays = self._function, self._lowered.program.used
         pick = itemgetter(*arrays, arrays[0])  # of one item it would give no tuple
-        stream = require_cupy().cuda.get_current_stream
+        grid, stream = (groups, binding.batch), require_cupy().cuda.get_current_stream
 
         def launch(arguments: Sequence[Any]) -> None:
             if listed is not None and stream().is_capturing():
                 _captured[id(listed)] = listed
-            function((groups,), (threads,), pick(arguments)[:-1] + rest)
+            function(grid, (threads,), pick(arguments)[:-1] + rest)
 
         return launch
 

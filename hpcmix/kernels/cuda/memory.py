@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hpcmix.core.formats import FORMATS
-from hpcmix.kernels.cuda.tables import is_reduction
+from hpcmix.kernels.cuda.tables import Table, is_reduction
 from hpcmix.kernels.cuda.variant import Variant, shift_of
 from hpcmix.kernels.cuda.writer import PACKED, Writer
 from hpcmix.kernels.ir import Loop, Node
@@ -167,17 +167,28 @@ class Memory:
         )
         out.say(f"store<{self._ragged}>({tests}, {row}, first, last_extent, {vector});")
 
+    def _add_to_table(self, node: Node, table: Table, more: str) -> None:
+        name, tests = self._name(node), self._inside(node, "l")
+        if table.small and len(node.subscripts) == 1 and node.data in self._variant.unit:
+            # Entries past the array's end are never read. The compiler may know this bound to hold.
+            tests = [test.replace(f"(Size)p.{name}_size0", str(table.entries)) for test in tests]
+        offset = " + ".join(self._offsets(node, "l", None, inside=True)) or "0"
+        add = f"table_{name}.add({' && '.join(tests) or 'true'}, {name}, {offset}, {more});"
+        alike = self._variant.vectors and not self._variant.ragged
+        self._out.say(
+            f"if (live[0]) EACH(WIDTH) {add}" if alike else f"EACH(WIDTH) if (live[l]) {add}"
+        )
+
     def atomic_add(self, node: Node, together: bool) -> None:
         """`together` says whether all of a block's threads reach this place as often."""
         out, value, entry = self._out, node.args[-2], self._entry_type(node)
         if not (together and is_reduction(node)):
-            tests, name = " && ".join(["live[l]", *self._inside(node, "l")]), self._name(node)
             more = f"({entry}){out.item(value)}"
-            if any(table.array == node.data for table in self._variant.tables):
-                offset = " + ".join(self._offsets(node, "l", None, inside=True)) or "0"
-                out.say(f"EACH(WIDTH) table_{name}.add({tests}, {name}, {offset}, {more});")
-            else:
-                out.say(f"EACH(WIDTH) if ({tests}) add_to({self._pointer(node, 'l')}, {more});")
+            for table in self._variant.tables:
+                if table.array == node.data:
+                    return self._add_to_table(node, table, more)
+            tests = " && ".join(["live[l]", *self._inside(node, "l")])
+            out.say(f"EACH(WIDTH) if ({tests}) add_to({self._pointer(node, 'l')}, {more});")
             return
         total = out.declare("i64" if value.type == "int" else "double", 0, lambda _: "0", "total")
         out.say(f"EACH(WIDTH) if (live[l]) {total} += {out.item(value)};")

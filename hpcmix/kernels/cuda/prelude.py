@@ -142,14 +142,17 @@ HELPER void add_to(i64* total, i64 more) { atomicAdd((u64*)total, (u64)more); }
 // memory adds integers in 32 bits only, so the carries of unsigned ones go to the array at once.
 template <class T, class Kept, int COPIES, int ENTRIES> struct Table {
     Kept kept[COPIES * (ENTRIES + 1)];  // a spare entry is quicker than a branch
+    // With one copy, entries that are 32 apart are moved to different banks.
+    HELPER Kept* place(int at) { return kept + (COPIES > 1 ? at * COPIES : at ^ at >> 5 & 31); }
     HELPER void clear(int entries, int threads) {
-        for (int at = threadIdx.x; at < entries * COPIES; at += threads) kept[at] = 0;
+        for (int at = threadIdx.x; at < entries; at += threads)
+            EACH(COPIES) place(at)[(at + l) % COPIES] = 0;
         __syncthreads();
     }
     HELPER void add(bool wanted, T* array, int at, T more) {
         if (!wanted && (Kept(0.5) != 0 || Kept(-1) > 0)) return;
-        Kept* mine = kept + threadIdx.x % COPIES;
-        const Kept old = atomicAdd(mine + (wanted ? at : ENTRIES) * COPIES, (Kept)more);
+        Kept* mine = (wanted ? place(at) : kept + COPIES * ENTRIES) + threadIdx.x % COPIES;
+        const Kept old = atomicAdd(mine, (Kept)more);
         if constexpr (sizeof(T) > sizeof(Kept) && Kept(-1) > 0)
             if (const u64 high = (u64)more + old >> 32) add_to(array + at, (T)(high << 32));
     }
@@ -157,7 +160,7 @@ template <class T, class Kept, int COPIES, int ENTRIES> struct Table {
         __syncthreads();
         for (int at = threadIdx.x; at < entries; at += threads) {
             T total = 0;
-            EACH(COPIES) total += kept[at * COPIES + (at + l) % COPIES];
+            EACH(COPIES) total += place(at)[(at + l) % COPIES];
             if (total != 0) add_to(array + at, total);
         }
     }

@@ -90,6 +90,9 @@ def _indices(out: Writer, rank: int, variant: Variant) -> list[str]:
 def cuda_source(lowered: Lowered, variant: Variant) -> str:
     program, out = lowered.program, Writer(variant, lowered.program.rank)
     memory = Memory(out, program, variant)
+    batched = [array_name(program, array) for array in program.batched]
+    for name in batched:
+        out.say(f"{name} += (i64)blockIdx.y * p.{name}_item;")
     turns = "for (u32 group = blockIdx.x; group < p.groups; group += gridDim.x)"
     with memory.tables(), out.braces(turns if variant.tables else ""):
         if not variant.tables:
@@ -100,7 +103,8 @@ def cuda_source(lowered: Lowered, variant: Variant) -> str:
         room = SHARED_BYTES - sum(table.bytes for table in variant.tables)
         Body(out, memory, room).write(lowered.body)
 
-    fields = [f"Index {name};" for name in (*SHARE, *dict(geometry(program, None)))]
+    items = (f"{name}_item" for name in batched)
+    fields = [f"Index {name};" for name in (*SHARE, *items, *dict(geometry(program, None)))]
     fields += [f"{c_type(n.type, n.reach)} u{at};" for at, n in enumerate(lowered.uniforms)]
     pointers = [
         f"{'const ' * (array not in program.written)}"

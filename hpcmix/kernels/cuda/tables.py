@@ -38,7 +38,7 @@ def tables_for(program: Program, arrays: dict[int, Layout]) -> tuple[Table, ...]
         before, spanned = (end // layout.dtype.itemsize for end in layout.span)
         if before or not 0 < spanned * _LEAST_INDICES <= total or all(map(is_reduction, adds)):
             continue
-        entries = min(1 << (spanned - 1).bit_length(), room // size)
+        entries = min(1 << (spanned - 1).bit_length(), room // size & -32)
         if spanned <= entries:
             fitting = min(_COPIED_BYTES // len(program.totals), room) // (entries * size)
             copies = min(1 << max(fitting, 1).bit_length() - 1, _MOST_COPIES)

@@ -4,12 +4,13 @@ The indices are cut into cells, which are runs along the last axis, and the cell
 `stride`. One cell of each stratum is drawn, by a hash of a seed. The new program takes these after
 the old one's arguments:
 
-    seed     an array with no axes
+    seed     an integer in memory
     stride   an integer
     sample   any array of shape (strata, run), which is not read
     rows     for each that is `rowed`, an array with a row for each sampled index
 
-Results go to the rows, and their own arrays are only read. Totals are added to as usual.
+Results go to the rows, and their own arrays are only read. Totals are added to as usual. The
+seed, the rows and the totals are batched, so that one launch draws several samples.
 """
 
 from functools import lru_cache
@@ -133,5 +134,6 @@ class _Sampling(Replay):
 @lru_cache(256)
 def sampled(program: Program, wanted: tuple[int, ...], fused: tuple[int, ...] = ()) -> Program:
     """For these outputs alone. With `fused`, each index gets what thread fusion would give it."""
-    over = len(program.signature.arguments) + 2
-    return _Sampling(program, wanted, fused).result(over=over, axes=(0, 1))
+    seed, rows = len(program.signature.arguments), len(rowed(program, wanted))
+    batched = seed, *range(seed + 3, seed + 3 + rows), *(a for a in wanted if a in program.totals)
+    return _Sampling(program, wanted, fused).result(over=seed + 2, axes=(0, 1), batched=batched)

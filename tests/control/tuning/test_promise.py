@@ -188,7 +188,8 @@ def test_packed_data_is_never_read_stale(xp, random):
 def test_calls_unlike_the_tuned_one_are_exact_and_say_why(xp):
     tuned = tuned_to(decay, 0.1, Approximation(fuse=(2,)))
     for shape, reason in ((9,), "under 8192"), ((200, 200), "an index with 1 axes"):
-        assert reason in last_call(tuned, xp.ones(shape), 1.0, out := xp.zeros(shape)).reason
+        out = xp.zeros(shape)
+        assert reason in last_call(tuned, xp.ones(shape), 1.0, out).reason
         np.testing.assert_allclose(to_host(out), np.exp(-1), rtol=1e-15)
     assert "updated in place" in last_call(tuned, x := xp.ones(N), 1.0, x).reason
 

@@ -112,10 +112,10 @@ def test_each_rewrite_says_why_it_does_not_apply(random, x):
         "fusion": "x is updated in place, so neighbours do not share a result",
         "discarding": "no entry is added to by several indices",
     }
-    found = skipped(histogram, hpcmix.prepare(random.integers(N // 8, size=N)), np.zeros(N // 8))
+    found = skipped(histogram, hpcmix.prepare(random.integers(N // 10, size=N)), np.zeros(N // 10))
     assert found["packing"] == "x gives subscripts or the counts of loops"
     assert found["fusion"].startswith("counts is added into")
-    assert found["discarding"].startswith("an entry gets only 8 adds")
+    assert found["discarding"].startswith("an entry gets only 10 adds")
     found = skipped(one_hot, hpcmix.prepare(np.append(x[1:], np.inf)), np.zeros((N, 2)))
     assert found["packing"] == "x has no finite range to divide"
     assert found["fusion"].startswith("out is not stored at the index itself")

@@ -78,7 +78,7 @@ def _perforated(rehearsal: Rehearsal, tiling: Tiling) -> float:
     compiled = launcher(program, layouts_of(binding.values), tiling, device)
     for share in (*_SKIPPED, 0.0):
         kept = blocks_by_format(Split(fp32=share, order="scattered"), binding.blocks)[0]
-        launch = compiled.bound(binding.uniforms(program), kept)
+        launch = compiled.bound(binding, kept)
         launch(scratch := rehearsal.scratch(rehearsal.values))
         if rehearsal.error_of(scratch) <= TOLERANCE:
             break
