@@ -1,29 +1,27 @@
-"""How far an output is from the exact one: in full, or as a bound from a sample of it."""
+"""How far an output is from the exact one."""
 
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from numbers import Real
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 
-from hpcmix.core.arrays import Array, Floats, on_gpu, to_host
+from hpcmix.core.arrays import Array, Floats, namespace, on_gpu
 from hpcmix.core.errors import InputError
 from hpcmix.core.formats import FORMATS
 from hpcmix.core.split import Split
 from hpcmix.kernels.convert import convert
+from hpcmix.kernels.cuda.variant import Tiling
 from hpcmix.kernels.kernel import kernel
 from hpcmix.kernels.language import atomic_add
-from hpcmix.kernels.moving import copied, zeros
+from hpcmix.kernels.moving import copied
+from hpcmix.kernels.ready import Stage
 
 Name: TypeAlias = Literal["l2", "max", "mean_relative", "mismatch"]
 Metric: TypeAlias = Name | Callable[[Floats, Floats], float]
 
-GROUPS = 16
-"""A sample's rows are dealt into so many groups, whose spread gives its standard error."""
-
-_STANDARD_ERRORS = 3
-_UNSEEN = 3  # wrong entries that a sample may well have just missed
 _SAFE, _RESCALE = 1e250, 2.0**560
 
 
@@ -80,41 +78,51 @@ def widened(array: Array) -> Array:
 
 @kernel(over="exact")
 def _add_terms(i: Any, found: Any, exact: Any, terms: Any, scale: Any, row: Any, sums: Any) -> None:
-    group = 0 if row is None else i // row % GROUPS
+    group = 0 if row is None else i // row % sums.shape[1]
     for at, term in enumerate(terms(found[i], exact[i], scale)):
         atomic_add(sums, (at, group), term)
 
 
-_ADD_ALL, _ADD_SOME = (
-    _add_terms.using(Split(), threads=512, width=8),
-    _add_terms.using(Split(), threads=256, width=1),
-)
+class Sums:
+    """Of a metric's terms over flat arrays like this one, in groups that take `row`s in turn."""
+
+    def __init__(self, metric: Additive, like: Array, groups: int = 1, row: int = 1) -> None:
+        self._terms, self._groups, self._row, self._stage = metric.terms, groups, row, None
+        if on_gpu(like):
+            tiling = Tiling(512, 8) if groups == 1 else Tiling(128, 1)
+            self._stage = Stage(
+                lambda given: _add_terms.bind(*given), like.device.id, Split(), tiling
+            )
+
+    def _scaled(self, found: Array, exact: Array, scale: float) -> list[list[float]]:
+        groups, row = self._groups, self._row
+        if self._stage:
+            sums = namespace(exact).zeros((2, groups))
+            self._stage([found, exact, self._terms, scale, row if groups > 1 else None, sums])
+            return list(sums.get().tolist())
+        with np.errstate(all="ignore"):
+            terms = (
+                np.broadcast_to(each, exact.shape) for each in self._terms(found, exact, scale)
+            )
+            return [each.reshape(-1, groups, row).sum((0, 2), float).tolist() for each in terms]
+
+    def __call__(self, found: Array, exact: Array) -> tuple[list[float], list[float], float]:
+        """The misses, the weights, and a scale at which squares neither overflow nor vanish."""
+        scale, (misses, weights) = 1.0, self._scaled(found, exact, 1.0)
+        if not 1 / _SAFE < sum(weights) < _SAFE:
+            scale = 1 / _RESCALE if sum(weights) > 1 else _RESCALE
+            misses, weights = self._scaled(found, exact, scale)
+        return misses, weights, scale
 
 
-def _by_group(metric: Additive, found: Array, exact: Array, groups: int, scale: float) -> Floats:
-    """The misses and the weights, of one group or of GROUPS, which take rows in turn."""
-    row = exact.size // max(len(exact), 1) or 1
-    if on_gpu(exact):
-        add, sums = _ADD_SOME if groups > 1 else _ADD_ALL, zeros(exact, (2, groups), float)
-        add(found.ravel(), exact.ravel(), metric.terms, scale, row if groups > 1 else None, sums)
-        return to_host(sums)
-    terms = (np.broadcast_to(term, exact.shape) for term in metric.terms(found, exact, scale))
-    return np.array([term.reshape(-1, groups, row).sum((0, 2), float) for term in terms])
+def totalled(metric: Additive, found: Array, exact: Array) -> tuple[float, float, float]:
+    with exact.device if on_gpu(exact) else nullcontext():
+        (miss,), (weight,), scale = Sums(metric, exact)(found.ravel(), exact.ravel())
+    return miss, weight, scale
 
 
-@np.errstate(all="ignore")
-def summed(metric: Additive, found: Array, exact: Array, groups: int = 1) -> tuple[Floats, float]:
-    """With the scale at which the squares neither overflow nor vanish."""
-    sums = _by_group(metric, found, exact, groups, 1.0)
-    if 1 / _SAFE < (weight := sums[1].sum()) < _SAFE:
-        return sums, 1.0
-    scale = 1 / _RESCALE if weight > 1 else _RESCALE
-    return _by_group(metric, found, exact, groups, scale), scale
-
-
-@np.errstate(all="ignore")
-def _ratio(miss: Any, weight: Any) -> Any:
-    return np.where(miss == 0, 0.0, miss / weight)
+def ratio(miss: float, weight: float) -> float:
+    return 0.0 if miss <= 0 else _or_infinite(miss / weight) if weight > 0 else math.inf
 
 
 def _or_infinite(error: Any) -> float:
@@ -136,7 +144,7 @@ def _largest(found: Array, exact: Array) -> float:
     size = exact.astype(float)
     gap = np.where(_agree(found, exact), 0, abs(found.astype(float) - size)).max()
     most = np.where(np.isfinite(size), abs(size), 0).max()
-    return _or_infinite(_ratio(np.float64(float(gap)), float(most)))
+    return ratio(float(gap), float(most))
 
 
 def error_of(metric: Metric, found: Array, exact: Array) -> float:
@@ -144,39 +152,4 @@ def error_of(metric: Metric, found: Array, exact: Array) -> float:
         return 0.0
     if not (parts := additive(metric)):
         return _largest(found, exact) if metric == "max" else _users(metric, found, exact)
-    sums, _ = summed(parts, found.reshape(-1), exact.reshape(-1))
-    return _or_infinite(_ratio(*sums[:, 0]) ** (1 / parts.power))
-
-
-def _is_discrete(metric: Metric, dtype: np.dtype[Any]) -> bool:
-    """Whether errors may be few and large."""
-    return bool(additive(metric)) and (metric == "mismatch" or dtype not in FORMATS)
-
-
-def rows_needed(metric: Metric, dtype: np.dtype[Any], tolerance: float) -> float:
-    """For the wrong entries that a sample misses to be well within the tolerance."""
-    if not _is_discrete(metric, dtype):
-        return 0
-    return 8 * _UNSEEN / max(tolerance, 1e-100) ** ADDITIVE[metric].power
-
-
-def bound_from(metric: Metric, pair: Array, rows: int) -> float:
-    """The error in so many rows of `pair[0]`, plus three standard errors by the jackknife."""
-    if not pair.size:
-        return 0.0
-    parts = additive(metric)
-    pair = (pair if parts else copied(pair, gpu=False))[:, :rows]
-    if parts:
-        (misses, weights), _ = summed(parts, pair[0], pair[1], GROUPS)
-        with np.errstate(invalid="ignore"):
-            whole = _ratio(misses.sum(), weights.sum())
-            without = _ratio(misses.sum() - misses, weights.sum() - weights)
-    else:
-        group, whole = np.arange(pair.shape[1]) % GROUPS, _users(metric, *pair)
-        without = np.array([_users(metric, *pair[:, group != left]) for left in range(GROUPS)])
-    if not np.isfinite(without).all():
-        return math.inf
-    bound = whole + _STANDARD_ERRORS * math.sqrt(GROUPS - 1) * without.std()
-    bound *= rows / (rows - GROUPS)  # the last few may be empty
-    bound += _is_discrete(metric, pair.dtype) * _UNSEEN / pair.shape[1]
-    return _or_infinite(bound ** (1 / parts.power if parts else 1))
+    return float(ratio(*totalled(parts, found, exact)[:2]) ** (1 / parts.power))

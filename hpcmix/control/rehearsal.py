@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hpcmix.control.metrics import Metric, additive, check_metric, error_of, summed, widened
+from hpcmix.control.metrics import Metric, additive, check_metric, error_of, totalled, widened
 from hpcmix.core.arrays import Floats, namespace, on_gpu, to_host
 from hpcmix.core.checks import check_tolerance
 from hpcmix.core.errors import AccuracyError, InputError
@@ -82,7 +82,7 @@ class Rehearsal:
             return costs + math.inf
         for at in program.written:
             exact, axes, xp = self._exact[at], program.owned(at) or (), namespace(found[at])
-            (_, weight), scale = summed(metric, exact.ravel(), exact.ravel())
+            _, weight, scale = totalled(metric, exact, exact)
             misses, _ = metric.terms(widened(found[at]), widened(exact), scale)
             misses = xp.moveaxis(misses, axes, tuple(range(len(axes))))
             misses = misses[tuple(map(slice, binding.extents))]

@@ -8,7 +8,7 @@ from typing import Any
 
 from hpcmix.control.metrics import Metric
 from hpcmix.control.rehearsal import Rehearsal, check_request
-from hpcmix.control.timing import best_tiling, device_seconds
+from hpcmix.control.timing import best_tiling, compile_all, device_seconds
 from hpcmix.core.arrays import on_gpu
 from hpcmix.core.checks import check_choice
 from hpcmix.core.errors import DeviceError
@@ -62,9 +62,11 @@ def shaped(trial: Trial, values: list[Any]) -> Trial:
     def with_tiling(tiling: Tiling) -> Kernel:
         return Kernel(trial.kernel.definition, trial.kernel.split, tiling)
 
-    best, seconds = best_tiling(
-        trial.seconds, lambda each: device_seconds(partial(with_tiling(each), *values))
-    )
+    def seconds_with(tilings: list[Tiling]) -> Iterator[float]:
+        compile_all(calls := [partial(with_tiling(each), *values) for each in tilings])
+        return map(device_seconds, calls)
+
+    best, seconds = best_tiling(trial.seconds, seconds_with)
     return replace(trial, kernel=with_tiling(best), seconds=seconds) if any(best) else trial
 
 

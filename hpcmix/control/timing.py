@@ -1,7 +1,8 @@
 """Timing a call on the GPU, and finding its best shape of launch."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 
 from hpcmix.core.devices import require_cupy
 from hpcmix.kernels.cuda.variant import THREADS, WIDTHS, Tiling
@@ -29,10 +30,27 @@ def device_seconds(call: Callable[[], object]) -> float:
     return seconds
 
 
-def best_tiling(usual: float, seconds_with: Callable[[Tiling], float]) -> tuple[Tiling, float]:
+def compile_all(calls: Iterable[Callable[[], object]]) -> None:
+    """Make each call once, in this stream, from threads that can compile at the same time."""
+    cuda = require_cupy().cuda
+    device, stream = cuda.runtime.getDevice(), cuda.get_current_stream()
+
+    def make(call: Callable[[], object]) -> None:
+        with cuda.Device(device), stream:
+            call()
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(make, calls))
+
+
+def best_tiling(
+    usual: float, seconds_with: Callable[[list[Tiling]], Iterable[float]]
+) -> tuple[Tiling, float]:
     """The best width, and then the best number of threads, unless the usual ones are as good."""
-    times = {each: seconds_with(each) for each in TILINGS if each.threads == _USUAL_THREADS}
+    widths = [each for each in TILINGS if each.threads == _USUAL_THREADS]
+    times = dict(zip(widths, seconds_with(widths), strict=True))
     width = min(times, key=times.__getitem__).width
-    times |= {t: seconds_with(t) for t in TILINGS if t.width == width and t not in times}
+    others = [each for each in TILINGS if each.width == width and each not in times]
+    times.update(zip(others, seconds_with(others), strict=True))
     best = min(times, key=times.__getitem__)
     return (best, times[best]) if times[best] < _CLEARLY * usual else (Tiling(), usual)

@@ -1,7 +1,8 @@
 """A program with one call's shapes and scalars: what the host computes, and what it checks."""
 
+import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -41,6 +42,16 @@ class Binding:
         if self.total:
             for (array, axis, subscript), line in program.subscripts.items():
                 self._check_subscript(array, axis, subscript, line)
+
+    def with_scalars(self, given: Sequence[Any]) -> "Binding":
+        """For a call that differs in them alone, and that has passed its checks."""
+        other, pairs = copy.copy(self), zip(self.values, given, strict=True)
+        other.values = tuple(new if type(old) in (int, float) else old for old, new in pairs)
+        other._known = {
+            node: each for node, each in self._known.items() if node not in self.program.by_scalars
+        }
+        vars(other).pop("flops", None)
+        return other
 
     def _uniform(self, node: Node) -> Vector:
         """Of a traced node, in FP64."""

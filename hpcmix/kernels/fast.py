@@ -9,6 +9,7 @@ import numpy as np
 from hpcmix.kernels.values import Value
 
 _ROUNDER = 1.5 * 2**23  # adding it leaves no fraction
+_WITHIN_A_TURN = "arcsin", "arccos", "arctan", "arctan2"
 
 
 def fma(a: Any, b: Any, c: Any) -> Value:
@@ -26,6 +27,11 @@ def times(a: Value, b: Value) -> Value:
 
 def reduced(angle: Value) -> Value:
     """Less whole turns. Beyond 10⁶, as FP32 loses the phase, some may be left."""
+    source = angle.node
+    while source.op == "cast":
+        source = source.args[0]
+    if source.op in _WITHIN_A_TURN:
+        return angle
     turns, high = fma(angle, 1 / math.tau, _ROUNDER) - _ROUNDER, float(np.float32(math.tau))
     return fma(turns, high - math.tau, fma(turns, -high, angle))
 

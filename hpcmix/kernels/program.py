@@ -54,6 +54,10 @@ class Program:
         return [node for node in walk(self.body) if node.op in ACCESSES]
 
     @cached_property
+    def loops(self) -> bool:
+        return any(node.op == "loop" for node in self.body)
+
+    @cached_property
     def used(self) -> list[int]:
         return sorted({node.data for node in self.accesses})
 
@@ -82,6 +86,15 @@ class Program:
         """The axes by which each entry of the array belongs to one index alone, if any do."""
         found = {own_axes(node, self.rank) for node in self.accesses if node.data == array}
         return found.pop() if len(found) == 1 else None
+
+    @cached_property
+    def by_scalars(self) -> set[Node]:
+        """The nodes that scalars affect, and no index."""
+        found = set[Node]()
+        for node in self.body:
+            if not node.varies and (node.op == "scalar" or not found.isdisjoint(node.args)):
+                found.add(node)
+        return found
 
     def uses(self, array: int) -> set[str]:
         return {node.op for node in self.accesses if node.data == array}

@@ -62,20 +62,19 @@ def ready(binding: Binding, device: int, split: Split, tiling: Tiling) -> Ready:
             compiled = launcher(program, layouts_of(binding.values), tiling, device)
             launches.append(compiled.bound(binding, blocks))
         shares[str(blocks.format)] = len(blocks.listed) / binding.blocks
-    loops = any(node.op == "loop" for node in binding.program.body)
-    if loops and len(launches) > 1 and device != HOST:
+    if binding.program.loops and len(launches) > 1 and device != HOST:
         launches = [side_by_side(launches, device)]
     return Ready(binding, device, launches, shares, split.math)
 
 
 class Stage:
-    """A program that hpcmix calls itself, always with the first call's layouts and scalars."""
+    """A program that hpcmix calls itself, always with the first call's layouts."""
 
     def __init__(
         self, bind: Callable[[Sequence[Any]], Binding], device: int, split: Split, tiling: Tiling
     ) -> None:
         self._bind, self._settings = bind, (device, split, tiling)
-        self.ready: Ready | None = None
+        self._last: tuple[Ready, list[int], str] | None = None
 
     @classmethod
     def of(cls, program: Program, device: int, split: Split, tiling: Tiling) -> "Stage":
@@ -83,7 +82,20 @@ class Stage:
             lambda given: Binding(program, values_of(describe(given)[0])), device, split, tiling
         )
 
+    @property
+    def ready(self) -> Ready | None:
+        return self._last and self._last[0]
+
     def __call__(self, values: Sequence[Any]) -> None:
-        if self.ready is None:
-            self.ready = ready(self._bind(values), *self._settings)
-        self.ready.run(values)
+        now, places, before = self._last or (None, _scalar_places(values), None)
+        scalars = repr([values[at] for at in places])  # which tells the two zeros apart
+        if now is None or scalars != before:
+            now = ready(
+                now.binding.with_scalars(values) if now else self._bind(values), *self._settings
+            )
+            self._last = now, places, scalars
+        now.run(values)
+
+
+def _scalar_places(values: Sequence[Any]) -> list[int]:
+    return [at for at, value in enumerate(values) if type(value) in (int, float)]

@@ -1,23 +1,24 @@
 """Running a variant so that it can be taken back, and bounding its error meanwhile."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from typing import Any, cast
 
 from hpcmix.control.metrics import Metric
 from hpcmix.control.tuning.approximation import Approximation
 from hpcmix.control.tuning.draws import SEEDS_A_CALL
 from hpcmix.control.tuning.results import LEAST_INDICES, ResultCheck
 from hpcmix.control.tuning.totals import PARTS, Totals
-from hpcmix.core.arrays import Array, namespace, on_gpu
+from hpcmix.core.arrays import Array, on_gpu
 from hpcmix.core.devices import require_cupy
 from hpcmix.core.errors import AccuracyError
 from hpcmix.core.snapshot import Snapshot
 from hpcmix.kernels.arguments import HOST
 from hpcmix.kernels.binding import Binding
 from hpcmix.kernels.cuda.launch import side_stream
-from hpcmix.kernels.moving import copied, restore
+from hpcmix.kernels.moving import copied, restore, zeros
 from hpcmix.kernels.program import Program
 from hpcmix.kernels.ready import Stage
 from hpcmix.kernels.rewrites.alarm import alarmed, watched_formats
@@ -62,14 +63,14 @@ def packings_for(
     return tuple(found), [part for packing in found.values() for part in packing]
 
 
-@contextmanager
-def _beside(device: int, fork: Any) -> Iterator[None]:
+def _beside(device: int) -> AbstractContextManager[Any]:
+    """A stream that starts from where the current one now is."""
     if device == HOST:
-        yield
-        return
-    with side_stream(device, 0, _URGENT) as side:
-        side.wait_event(fork)
-        yield
+        return nullcontext()
+    side, fork = side_stream(device, 0, _URGENT), require_cupy().cuda.Event(disable_timing=True)
+    fork.record()
+    side.wait_event(fork)
+    return cast(AbstractContextManager[Any], side)
 
 
 class Attempt:
@@ -93,6 +94,8 @@ class Attempt:
         if metric and lossy and program.results:
             self._results = ResultCheck(binding, program, device, variant, metric, tolerance)
         self._alarmed = bool(self._results and watched_formats(program))
+        self._quiet: list[Array] = []
+        """Alarms that no call is using."""
         self._changed = [
             at
             for at in program.results
@@ -106,6 +109,30 @@ class Attempt:
         self.stages = [self._main, *checks] if self._main else checks
         """All that a run launches. The first has the variant's formats."""
 
+    def _launch(self, values: list[Any], parts: dict[int, Array], more: list[Array]) -> None:
+        if self._main:
+            own = {at: each[-1, ...] for at, each in parts.items()}
+            self._main((self._program.replaced(values, own) if own else values) + more)
+
+    def _results_bound(
+        self,
+        check: ResultCheck,
+        launch: Callable[[], None],
+        before: list[Any],
+        packings: list[Array],
+        seed: int,
+    ) -> float:
+        """The sample runs beside the launch. Long thread blocks would keep it waiting for room."""
+        side, early = _beside(self._device), self._program.loops
+        if not early:
+            launch()
+        with side:
+            pairs = check.draw(before, packings, seed)
+        if early:
+            launch()
+        with side:
+            return check.bound(pairs)
+
     def _bound(
         self,
         values: list[Any],
@@ -114,23 +141,24 @@ class Attempt:
         parts: dict[int, Array],
         seed: int,
     ) -> float:
-        bound, alarm, fork = 0.0, [], None
-        if self._results and self._device != HOST:
-            fork = require_cupy().cuda.Event(disable_timing=True)
-            fork.record()
-        if self._alarmed:
-            alarm = [namespace(values[self._program.over]).zeros(1, bool)]
-        if self._main:
-            own = {at: each[-1, ...] for at, each in parts.items()}
-            self._main(
-                [*(self._program.replaced(values, own) if own else values), *packings, *alarm]
-            )
+        bound, alarm = 0.0, [self._quiet_alarm(values[self._program.over])] if self._alarmed else []
+        launch = partial(self._launch, values, parts, packings + alarm)
         if self._results:
-            with _beside(self._device, fork):
-                bound = self._results.bound(before, packings, seed)
+            bound = self._results_bound(self._results, launch, before, packings, seed)
+        else:
+            launch()
         if self._totals:
             bound = max(bound, self._totals.bound(before, packings, parts, seed))
-        return math.inf if alarm and alarm[0].item() else bound
+        if alarm and alarm[0].item():
+            return math.inf
+        self._quiet.extend(alarm)
+        return bound
+
+    def _quiet_alarm(self, like: Array) -> Array:
+        try:
+            return self._quiet.pop()
+        except IndexError:
+            return zeros(like, (1,), bool)
 
     def run(self, values: list[Any], packings: list[Array], seed: int, allowed: float) -> float:
         """A bound on the error. Unless it is `allowed`, the exact kernel can be run as if first."""

@@ -4,20 +4,21 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from hpcmix.control.metrics import GROUPS, Metric, bound_from, rows_needed
+from hpcmix.control.metrics import Metric
 from hpcmix.control.tuning.approximation import Approximation
 from hpcmix.control.tuning.draws import Draw, strata
-from hpcmix.core.arrays import ceil_div
+from hpcmix.control.tuning.estimate import Estimate, rows_needed
+from hpcmix.core.arrays import Array, ceil_div
 from hpcmix.core.split import BLOCK, Split
+from hpcmix.kernels.arguments import HOST
 from hpcmix.kernels.binding import Binding
+from hpcmix.kernels.cuda.launch import Launch, side_by_side
 from hpcmix.kernels.cuda.variant import Tiling
 from hpcmix.kernels.program import Program
 
 _UNIT = 2 * BLOCK  # so that half of a sample's blocks stand for half of the call's
-_COUNTS, _MOST = (
-    {0: _UNIT, 1 << 16: 2 * _UNIT, 1 << 26: 8 * _UNIT, 1 << 29: 32 * _UNIT},
-    1 << 20,
-)  # by a call's indices
+_COUNTS = {0: _UNIT, 2**16: 2 * _UNIT, 2**26: 8 * _UNIT, 2**29: 32 * _UNIT}  # by a call's indices
+_MOST = 2**20
 
 LEAST_INDICES = 4 * _UNIT
 
@@ -47,15 +48,25 @@ class ResultCheck:
         """`program` is the binding's, with its inputs packed."""
         count, wanted = _count(binding, metric, tolerance), tuple(program.results)
         stride, self._metric = ceil_div(binding.total, count), metric
-        self._drawn = ceil_div(strata(binding, stride), GROUPS) * GROUPS
+        self._drawn = strata(binding, stride)
+        self._estimates: list[Estimate] = []
+        self._apart = device if program.loops and device != HOST else None
         self._exact = Draw(binding.program, wanted, (device, Split(), _TILING), count, stride)
         where = device, variant.split, _TILING
         self._rough = Draw(program, wanted, where, count, stride, fuse=variant.fuse)
         self.stages = [self._exact.stage, self._rough.stage]
 
-    def bound(self, values: Sequence[Any], packings: Sequence[Any], seed: int) -> float:
-        """`values` are as they were before the call."""
+    def draw(self, values: Sequence[Any], packings: Sequence[Any], seed: int) -> list[Array]:
+        """Queue the sample of each result. `values` are as they were before the call."""
         pairs = self._exact.rows(values, 2)
-        self._exact(values, seed, [pair[1:] for pair in pairs])
-        self._rough([*values, *packings], seed, [pair[:1] for pair in pairs])
-        return max(bound_from(self._metric, pair, self._drawn) for pair in pairs)
+        launches: list[Launch] = [
+            lambda given: self._rough([*given, *packings], seed, [pair[:1] for pair in pairs]),
+            lambda given: self._exact(given, seed, [pair[1:] for pair in pairs]),
+        ]
+        for launch in launches if self._apart is None else [side_by_side(launches, self._apart)]:
+            launch(values)
+        return pairs
+
+    def bound(self, pairs: list[Array]) -> float:
+        self._estimates = self._estimates or [Estimate(self._metric, p, self._drawn) for p in pairs]
+        return max(estimate(pair) for estimate, pair in zip(self._estimates, pairs, strict=True))

@@ -24,7 +24,6 @@ from hpcmix.core.arrays import Array, namespace, to_host
 from hpcmix.core.split import Split
 from hpcmix.kernels.binding import Binding
 from hpcmix.kernels.cuda.variant import Tiling
-from hpcmix.kernels.ir import walk
 from hpcmix.kernels.kernel import kernel
 from hpcmix.kernels.language import atomic_add
 from hpcmix.kernels.moving import zeros
@@ -49,7 +48,7 @@ def why_not_thinned(binding: Binding, discard: int) -> str | None:
 
 def _run_length(binding: Binding, stride: int) -> int:
     """Neighbours are cheaper to read, which matters unless each has a loop to run."""
-    if any(node.op == "loop" for node in walk(binding.program.body)):
+    if binding.program.loops:
         return 1
     most = min(binding.total // (stride * _LEAST_STRATA), binding.extents[-1], _LONGEST_RUN)
     return 1 << max(most, 1).bit_length() - 1

@@ -2,36 +2,33 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from hpcmix.control.metrics import Metric
 from hpcmix.control.rehearsal import Rehearsal, check_request
-from hpcmix.control.tuning.attempt import Attempt, packings_for, why_not_checked, why_not_suited
 from hpcmix.control.tuning.calibration import FIRST_INTERVAL, Calibration
 from hpcmix.control.tuning.knobs import NAMES, Name
-from hpcmix.control.tuning.model import work
 from hpcmix.control.tuning.outcome import Tuning
+from hpcmix.control.tuning.route import Route
 from hpcmix.control.tuning.search import Search
 from hpcmix.core.checks import check_choice
 from hpcmix.core.errors import InputError
 from hpcmix.core.record import TunedCall, open_logs, stopwatch, unrecorded
 from hpcmix.core.snapshot import derived
 from hpcmix.core.split import Split
-from hpcmix.kernels.arguments import HOST
-from hpcmix.kernels.binding import Binding
+from hpcmix.kernels.arguments import HOST, Described, layouts_of
 from hpcmix.kernels.calling import Site, call
-from hpcmix.kernels.cuda.variant import Tiling
 from hpcmix.kernels.kernel import Kernel
 from hpcmix.kernels.ready import Ready
+from hpcmix.kernels.signature import Overlaps
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_FP64, _ANY_TILING = Split(), Tiling()
-_CHECK_SECONDS = 2e-4  # that a sampled call takes at least
+_FP64, _KEPT = Split(), 64
 _REHEARSAL_COST = 2.0  # of a variant beside the exact kernel, in exact calls
 
 
@@ -44,6 +41,12 @@ class _Done(NamedTuple):
     redone: bool = False
 
 
+def _why_not_waited_for(site: Site) -> str | None:
+    if site.plan.sync and not site.xp.cuda.get_current_stream().is_capturing():
+        return None
+    return "a check would have to wait for the GPU"
+
+
 class Tuned:
     """A kernel that checks every call on a sample, redoes those that miss, and backs off."""
 
@@ -51,8 +54,7 @@ class Tuned:
         self.kernel, self.tuning, self.metric = kernel, tuning, metric
         top = len(tuning.path) - 1
         self._state, self._calls = Calibration(top, top, top, due, passes=int(due > 0)), 0
-        self._attempts = lru_cache(64)(self._attempt)
-        self._obstacles = lru_cache(256)(self._obstacle)
+        self._routes, self._route_of = dict[Hashable, Route](), lru_cache(_KEPT)(self._route)
 
     @property
     def variant(self) -> str:
@@ -64,90 +66,67 @@ class Tuned:
         """That 95% of calls like the recent ones meet the tolerance, by full checks alone."""
         return self._state.confidence
 
-    def _attempt(
-        self, binding: Binding, device: int, level: int, places: tuple[int, ...]
-    ) -> Attempt:
-        variant = self.tuning.path[level].variant
-        return Attempt(binding, device, variant, places, self.metric, self.tuning.tolerance)
+    def _route(self, bind: Any, described: Described, shared: Overlaps, device: int) -> Route:
+        """`bind` is the definition's, which changes if the kernel must be traced again."""
+        binding = bind(described, shared)
+        if len(self._routes) > _KEPT:
+            self._routes.clear()
+        key = binding.program, layouts_of(binding.values), device
+        if not (route := self._routes.get(key)):
+            route = self._routes[key] = Route(binding, device, self.tuning, self.metric)
+        return route
 
-    def _obstacle(self, binding: Binding, device: int) -> str | None:
-        tuning = self.tuning
-        if len(tuning.path) == 1:
-            return tuning.reason
-        unsuited = (why_not_suited(binding, step.variant) for step in tuning.path)
-        if reason := why_not_checked(binding, self.metric) or next(filter(None, unsuited), None):
-            return reason
-        seconds = tuning.seconds * work(binding) / (tuning.work or 1)
-        if device != HOST and seconds < min(
-            _CHECK_SECONDS, tuning.seconds / tuning.path[-1].speedup
-        ):
-            return "this call is too small for an approximation to repay its check"
-        return None
-
-    def _exactly(self, site: Site, usual: Ready, reason: str, **facts: Any) -> _Done:
-        """The tuned shape of launch may not suit a much smaller call."""
-        ready, tiling = usual, self.tuning.path[0].variant.tiling
-        if tiling != _ANY_TILING and 2 * work(usual.binding) >= self.tuning.work:
-            ready = self.kernel.definition.ready(
-                site.described, site.shared, site.device, _FP64, tiling
-            )
+    def _exactly(self, site: Site, route: Route) -> Ready:
+        settings = site.described, site.shared, site.device, _FP64, route.tiling
+        ready = self.kernel.definition.ready(*settings)
         ready.run(site.values)
-        return _Done(ready, reason, **facts)
+        return ready
 
-    def _calibrated(self, site: Site, usual: Ready, state: Calibration) -> _Done:
-        rehearsal, level = Rehearsal(self.kernel, site.values, self.metric), state.next_level
+    def _calibrated(self, site: Site, route: Route, state: Calibration) -> _Done:
+        exact = Kernel(self.kernel.definition, _FP64, route.tiling)
+        rehearsal, level = Rehearsal(exact, site.values, self.metric), state.next_level
+        on_scratch = Route(rehearsal.binding, site.device, self.tuning, self.metric)
         while level:
-            bits, scratch = self.tuning.path[level].variant.bits, rehearsal.scratch(site.values)
-            places, packings = packings_for(usual.binding.program, site.snapshots, bits)
-            attempt = self._attempt(usual.binding, site.device, level, places)
-            attempt.run(scratch, packings, self._calls, math.inf)
+            attempt, packings = on_scratch.attempt(site, level)
+            attempt.run(scratch := rehearsal.scratch(site.values), packings, self._calls, math.inf)
             if rehearsal.error_of(scratch) <= self.tuning.tolerance:
                 break
             level -= 1
         rehearsed = state.next_level - level + bool(level)
         self._state = state.after_full(level, 2 + rehearsed * _REHEARSAL_COST)
-        return self._exactly(site, usual, f"a full check chose {self.variant}", check="full")
+        return _Done(self._exactly(site, route), f"a full check chose {self.variant}", check="full")
 
-    def _sampled(self, site: Site, usual: Ready, state: Calibration) -> _Done:
+    def _sampled(self, site: Site, route: Route, state: Calibration) -> _Done:
         level, tolerance = state.next_level, self.tuning.tolerance
         if not level:
             self._state = state.after_sample(0, True, 1.0)
-            return self._exactly(site, usual, "it has backed off")
-        step = self.tuning.path[level]
-        places, packings = packings_for(usual.binding.program, site.snapshots, step.variant.bits)
-        attempt = self._attempts(usual.binding, site.device, level, places)
+            return _Done(self._exactly(site, route), "it has backed off")
+        step, (attempt, packings) = self.tuning.path[level], route.attempt(site, level)
         bound = attempt.run(site.values, packings, self._calls, tolerance)
         passed = bound <= tolerance
         self._state = state.after_sample(level, passed, 1 / step.speedup + (not passed))
-        if passed:
-            ready = attempt.stages[0].ready or usual
+        if passed and (ready := attempt.stages[0].ready):
             return _Done(ready, "its sample met the tolerance", level, "sample", bound)
         miss = f"may be off by {bound:.2g}" if bound < math.inf else "left its range"
-        return self._exactly(site, usual, f"{step.variant} {miss}", check="sample", redone=True)
+        return _Done(self._exactly(site, route), f"{step.variant} {miss}", 0, "sample", redone=True)
 
-    def _run(self, site: Site, usual: Ready) -> _Done:
-        if reason := self._obstacles(usual.binding, site.device):
-            return self._exactly(site, usual, reason)
-        if site.device != HOST and (
-            not site.plan.sync or site.xp.cuda.get_current_stream().is_capturing()
-        ):
-            return self._exactly(site, usual, "a check would have to wait for the GPU")
+    def _run(self, site: Site, route: Route) -> _Done:
+        if reason := route.obstacle or (site.device != HOST and _why_not_waited_for(site)):
+            return _Done(self._exactly(site, route), reason)
         state, self._calls = self._state, self._calls + 1
-        return (self._calibrated if state.in_full else self._sampled)(site, usual, state)
+        return (self._calibrated if state.in_full else self._sampled)(site, route, state)
 
     def _launch(self, site: Site) -> None:
-        usual = self.kernel.definition.ready(
-            site.described, site.shared, site.device, _FP64, _ANY_TILING
-        )
+        bind = self.kernel.definition.bind
+        route = self._route_of(bind, site.described, site.shared, site.device)
         if not (logs := open_logs()):
-            self._run(site, usual)
+            (self._exactly if route.obstacle else self._run)(site, route)
             return
         stop = stopwatch(site.xp)
         with unrecorded():
-            ready, reason, level, check, error, redone = self._run(site, usual)
-        variant = str(self.tuning.path[level].variant)
-        facts = ready.facts()
-        facts.update(flops=usual.binding.flops, reason=reason, elapsed=stop())
+            ready, reason, level, check, error, redone = self._run(site, route)
+        variant, facts = str(self.tuning.path[level].variant), ready.facts()
+        facts.update(flops=bind(site.described, site.shared).flops, reason=reason, elapsed=stop())
         entry = TunedCall(**facts, variant=variant, check=check, error=error, redone=redone)
         for log in logs:
             log.append(entry)

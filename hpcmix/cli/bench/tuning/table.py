@@ -4,10 +4,11 @@ import math
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from typing import Any
+
+import numpy as np
 
 import hpcmix
 from hpcmix.cli.bench.kernels.suite import Case
@@ -54,10 +55,14 @@ def _site(case: Case) -> Site:
     return sites[0]
 
 
-def _run(case: Case, variant: Approximation, checked: bool, values: list[Any]) -> Callable[[], Any]:
-    settings = variant, (), case.metric if checked else None, TOLERANCE
-    attempt = Attempt(case.kernel.bind(*values), values[0].device.id, *settings)
-    return partial(attempt.run, values, [], 0, math.inf)
+def _unchecked(case: Case, variant: Approximation) -> Run:
+    kernel, arguments, _ = case
+    attempt = Attempt(kernel.bind(*arguments), arguments[0].device.id, variant, (), None, TOLERANCE)
+
+    def launch(site: Site) -> None:
+        attempt.run(site.values, [], 0, math.inf)
+
+    return partial(call, kernel.definition, arguments, {}, launch)
 
 
 def _first_calls(tuned: hpcmix.Tuned, arguments: list[Any]) -> float:
@@ -101,10 +106,8 @@ def _exhaustive(case: Case, tuned: hpcmix.Tuned, seconds: float) -> str:
     for variant in found:
         found += {child for knob in knobs if (child := knob(variant))} - set(found)
     good = [replace(v, tiling=t) for v in found if search.cost(v) for t in (Tiling(), *TILINGS)]
-    with ThreadPoolExecutor() as pool:  # only to compile them
-        list(pool.map(lambda variant: _run(case, variant, True, case.arguments)(), good))
-    best, ours = min(good, key=lambda each: search.cost(each) or math.inf), tuned.tuning.path[-1]
-    times = race([_run(case, each, True, case.arguments) for each in (ours.variant, best)], seconds)
+    best = good[int(np.argmin(search.measure(good)))]
+    times = race(search.calls([tuned.tuning.path[-1].variant, best]), seconds)
     timed = sum(not math.isnan(trial.speedup) for trial in tuned.tuning.trials)
     variants = len(found) * (1 + len(TILINGS))
     return (
@@ -127,7 +130,7 @@ def _one(
     runs: list[Run] = [
         partial(hpcmix.Kernel(kernel.definition, Split(), exact.variant.tiling), *arguments)
     ]
-    runs += [peer(name, arguments), _run(case, best.variant, False, arguments)]
+    runs += [peer(name, arguments), _unchecked(case, best.variant)]
     ours, cuda, unchecked = race(runs, seconds)
     speedups.append((baseline := min(ours, cuda)) / mean)
     yield (
