@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 
-from hpcmix.core.arrays import Array, Floats, namespace, on_gpu
+from hpcmix.core.arrays import Array, Floats, namespace, on_gpu, to_host
 from hpcmix.core.errors import InputError
 from hpcmix.core.formats import FORMATS
 from hpcmix.core.split import Split
@@ -94,30 +94,33 @@ class Sums:
                 lambda given: _add_terms.bind(*given), like.device.id, Split(), tiling
             )
 
-    def _scaled(self, found: Array, exact: Array, scale: float) -> list[list[float]]:
+    def queue(self, found: Array, exact: Array, scale: float = 1.0) -> Array:
         groups, row = self._groups, self._row
         if self._stage:
             sums = namespace(exact).zeros((2, groups))
             self._stage([found, exact, self._terms, scale, row if groups > 1 else None, sums])
-            return list(sums.get().tolist())
+            return sums
         with np.errstate(all="ignore"):
             terms = (
                 np.broadcast_to(each, exact.shape) for each in self._terms(found, exact, scale)
             )
-            return [each.reshape(-1, groups, row).sum((0, 2), float).tolist() for each in terms]
+            return np.array([each.reshape(-1, groups, row).sum((0, 2), float) for each in terms])
 
-    def __call__(self, found: Array, exact: Array) -> tuple[list[float], list[float], float]:
+    def read(
+        self, found: Array, exact: Array, queued: Array
+    ) -> tuple[list[float], list[float], float]:
         """The misses, the weights, and a scale at which squares neither overflow nor vanish."""
-        scale, (misses, weights) = 1.0, self._scaled(found, exact, 1.0)
+        scale, (misses, weights) = 1.0, to_host(queued).tolist()
         if not 1 / _SAFE < sum(weights) < _SAFE:
             scale = 1 / _RESCALE if sum(weights) > 1 else _RESCALE
-            misses, weights = self._scaled(found, exact, scale)
+            misses, weights = to_host(self.queue(found, exact, scale)).tolist()
         return misses, weights, scale
 
 
 def totalled(metric: Additive, found: Array, exact: Array) -> tuple[float, float, float]:
     with exact.device if on_gpu(exact) else nullcontext():
-        (miss,), (weight,), scale = Sums(metric, exact)(found.ravel(), exact.ravel())
+        sums, flat = Sums(metric, exact), (found.ravel(), exact.ravel())
+        (miss,), (weight,), scale = sums.read(*flat, sums.queue(*flat))
     return miss, weight, scale
 
 

@@ -8,7 +8,7 @@ import numpy.typing as npt
 
 from hpcmix.core.formats import DTYPES, FORMATS, rounded
 from hpcmix.core.split import BLOCK
-from hpcmix.kernels.ir import RUNS, WIDE_INT, Loop, Node
+from hpcmix.kernels.ir import RUNS, WARP, WIDE_INT, Loop, Node
 from hpcmix.kernels.lower import Lowered
 from hpcmix.kernels.operations import OPERATIONS
 from hpcmix.kernels.signature import Argument
@@ -113,6 +113,9 @@ class _Chunk:
                 values[node] = operands[0][node.data]
             elif node.op == "run":
                 values[node] = operands[0]
+            elif node.op == "across":
+                parts = np.broadcast_to(operands[0], self._index[0].shape)
+                values[node] = parts.reshape(-1, WARP).sum(1).repeat(WARP)
             elif not node.type:
                 self._write(node, operands)
             elif node.op != "uniform":

@@ -15,6 +15,7 @@ adds "mask", the result of comparing 16-bit values. Apart from the rows of `oper
     result   data is the place of a carried value, after the loop in args[0]
     run      a store's subscript for data entries from args[0], which is in range, up to args[1];
              only the last subscript may have several
+    across   the sum of args[0] over a WARP of neighbouring indices
     fits     whether args[0] is finite in the format that data names
 """
 
@@ -26,6 +27,8 @@ from typing import Any
 MEMORY = "memory"
 EFFECTS = ("store", "atomic_add")
 ACCESSES = ("load", *EFFECTS)
+
+WARP = 32
 
 NARROW_INT, WIDE_INT = 2**31, 2**63
 """Integers are 64 bits wide, but those whose reach is under NARROW_INT may be held in 32."""

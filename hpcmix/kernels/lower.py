@@ -236,6 +236,9 @@ class _Lowering:
                 self._done[node] = self.graph.add(
                     "run", "int", *ends, data=node.data, reach=node.reach
                 )
+            elif node.op == "across":
+                part = self._done[node.args[0]]
+                self._done[node] = self.graph.pin("across", part.type, part, reach=node.reach)
             elif node.op == "fits":
                 stored = self.value(self._get(node.args[0]), node.data)
                 wide = self.value(stored, "fp16") if node.data in BYTES else stored

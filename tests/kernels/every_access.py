@@ -3,6 +3,8 @@
 import cupy as cp
 
 import hpcmix
+from hpcmix.control.tuning.approximation import Approximation
+from tests.control.tuning.support import histogram, tuned_to
 
 
 @hpcmix.kernel
@@ -27,4 +29,10 @@ for width in (1, 8):
         everything.using(split, width=width)(cp.ones(n), wild, cp.zeros(7), cp.ones(n, "f2"))
     for shape in ((301, 16), (301, 15)):
         plane.using(split, width=width)(cp.ones(shape, "f2"), cp.ones(shape))
+for shape in ((301, 48), (301, 45)):
+    for rough in Approximation(fuse=(4, 8), bits=2), Approximation(fuse=(2, 1), bits=4):
+        tuned_to(plane, 0.9, rough)(hpcmix.prepare(cp.ones(shape, "u1")), cp.ones(shape, "u1"))
+    for bins in (3, 200):
+        tuned = tuned_to(histogram, 0.9, Approximation(hpcmix.Split(fp32=1), discard=4))
+        tuned(cp.arange(shape[0] * shape[1] * 4.0).reshape(-1, shape[1]) % 255, cp.zeros(bins, int))
 cp.cuda.Device().synchronize()

@@ -102,6 +102,21 @@ def test_a_new_split_or_scalar_compiles_nothing(monkeypatch):
 
 
 @pytest.mark.gpu
+def test_a_captured_scattered_split_outlives_the_caches():
+    cp, split = require_cupy(), Split(fp16=0.5, order="scattered")
+    with cp.cuda.Stream(non_blocking=True) as stream:
+        x, (wanted, out) = cp.full(64 * BLOCK, 1 / 3), cp.zeros((2, 64 * BLOCK))
+        same.using(split)(x, wanted)
+        stream.begin_capture()
+        same.using(split)(x, out)
+        graph = stream.end_capture()
+        for count in range(65, 400):
+            same.using(split)(*cp.zeros((2, count * BLOCK)))
+        graph.launch(stream)
+        assert (out == wanted).all()
+
+
+@pytest.mark.gpu
 def test_the_plan_moves_the_work_and_the_outputs_come_back():
     cp, split = require_cupy(), Split(bf16=1)
     for xp, device in ((np, "gpu"), (cp, "cpu")):

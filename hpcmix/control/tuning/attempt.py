@@ -8,7 +8,7 @@ from typing import Any, cast
 
 from hpcmix.control.metrics import Metric
 from hpcmix.control.tuning.approximation import Approximation
-from hpcmix.control.tuning.draws import SEEDS_A_CALL
+from hpcmix.control.tuning.draws import seeds_for
 from hpcmix.control.tuning.results import LEAST_INDICES, ResultCheck
 from hpcmix.control.tuning.totals import PARTS, Totals
 from hpcmix.core.arrays import Array, on_gpu
@@ -17,6 +17,7 @@ from hpcmix.core.errors import AccuracyError
 from hpcmix.core.snapshot import Snapshot
 from hpcmix.kernels.arguments import HOST
 from hpcmix.kernels.binding import Binding
+from hpcmix.kernels.cuda.graphs import Chain
 from hpcmix.kernels.cuda.launch import side_stream
 from hpcmix.kernels.moving import copied, restore, zeros
 from hpcmix.kernels.program import Program
@@ -90,9 +91,11 @@ class Attempt:
         self._totals, self._results = None, None
         if program.totals:
             self._totals = Totals(binding, program, device, variant, metric)
+            self._queue_totals = Chain(self._totals.queue)
         lossy = variant.narrowed or variant.fused or packed_arrays
         if metric and lossy and program.results:
             self._results = ResultCheck(binding, program, device, variant, metric, tolerance)
+            self._queue_results = Chain(self._results.queue)
         self._alarmed = bool(self._results and watched_formats(program))
         self._quiet: list[Array] = []
         """Alarms that no call is using."""
@@ -115,23 +118,18 @@ class Attempt:
             self._main((self._program.replaced(values, own) if own else values) + more)
 
     def _results_bound(
-        self,
-        check: ResultCheck,
-        launch: Callable[[], None],
-        before: list[Any],
-        packings: list[Array],
-        seed: int,
+        self, check: ResultCheck, launch: Callable[[], None], given: list[Any], seeds: Array
     ) -> float:
         """The sample runs beside the launch. Long thread blocks would keep it waiting for room."""
         side, early = _beside(self._device), self._program.loops
         if not early:
             launch()
         with side:
-            pairs = check.draw(before, packings, seed)
+            queued = self._queue_results(given, seeds)
         if early:
             launch()
         with side:
-            return check.bound(pairs)
+            return check.bound(queued)
 
     def _bound(
         self,
@@ -139,16 +137,17 @@ class Attempt:
         before: list[Any],
         packings: list[Array],
         parts: dict[int, Array],
-        seed: int,
+        seeds: Array,
     ) -> float:
-        bound, alarm = 0.0, [self._quiet_alarm(values[self._program.over])] if self._alarmed else []
+        bound, alarm = 0.0, [self._quiet_alarm(seeds)] if self._alarmed else []
         launch = partial(self._launch, values, parts, packings + alarm)
         if self._results:
-            bound = self._results_bound(self._results, launch, before, packings, seed)
+            bound = self._results_bound(self._results, launch, before + packings, seeds)
         else:
             launch()
         if self._totals:
-            bound = max(bound, self._totals.bound(before, packings, parts, seed))
+            queued = self._queue_totals([*before, *packings, *parts.values()], seeds)
+            bound = max(bound, self._totals.bound(before, parts, queued))
         if alarm and alarm[0].item():
             return math.inf
         self._quiet.extend(alarm)
@@ -166,7 +165,7 @@ class Attempt:
         before = self._program.replaced(values, starts) if starts else values
         parts, bound = self._totals.room(values) if self._totals else {}, math.nan
         try:
-            bound = self._bound(values, before, packings, parts, seed * SEEDS_A_CALL)
+            bound = self._bound(values, before, packings, parts, seeds_for(self._device, seed))
         except AccuracyError:  # a scalar does not fit the format
             bound = math.inf
         finally:

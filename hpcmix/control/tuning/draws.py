@@ -13,23 +13,26 @@ from hpcmix.core.split import Split
 from hpcmix.kernels.arguments import HOST
 from hpcmix.kernels.binding import Binding
 from hpcmix.kernels.cuda.variant import Tiling
+from hpcmix.kernels.ir import WARP
 from hpcmix.kernels.moving import zeros
 from hpcmix.kernels.program import Program
 from hpcmix.kernels.ready import Stage
 from hpcmix.kernels.rewrites.sampling import row_shape, rowed, sampled
+from hpcmix.kernels.rewrites.spreading import can_spread, spread
 
-SEEDS_A_CALL = 8
-
-_SEEDS = 1021
+_CALLS, _SEEDS_A_CALL = 1021, 8
+_SPREAD = Tiling(threads=512, width=1)
 
 
 @cache
-def _seeds(device: int, samples: int) -> list[Array]:
-    """Runs of one table. They lie in memory, since a new scalar would have to be bound afresh."""
-    seeds = np.random.default_rng(0).integers(2**63, size=_SEEDS + SEEDS_A_CALL)
-    seeds[_SEEDS:] = seeds[:SEEDS_A_CALL]
-    table = seeds if device == HOST else require_cupy().asarray(seeds, blocking=True)
-    return [table[at : at + samples] for at in range(_SEEDS)]
+def _seed_table(device: int) -> list[Array]:
+    seeds = np.random.default_rng(0).integers(2**63, size=(_CALLS, _SEEDS_A_CALL))
+    return list(seeds if device == HOST else require_cupy().asarray(seeds, blocking=True))
+
+
+def seeds_for(device: int, call: int) -> Array:
+    """They lie in memory, since a new scalar would have to be bound afresh."""
+    return _seed_table(device)[call % _CALLS]
 
 
 def strata(binding: Binding, stride: int, run: int = 1) -> int:
@@ -48,21 +51,23 @@ class Draw:
         count: int,
         stride: int,
         run: int = 1,
-        samples: int = 1,
+        *,
         fuse: tuple[int, ...] = (),
+        long_sums: bool = False,
     ) -> None:
-        self.stage, self.samples = Stage.of(sampled(program, wanted, fuse), *where), samples
-        self._program, self._rowed, self._seeds = (
-            program,
-            rowed(program, wanted),
-            _seeds(where[0], samples),
-        )
-        self._shape, self._indices = (stride, np.broadcast_to(False, (count, run))), count * run
+        self._program, self._rowed, self._indices = program, rowed(program, wanted), count * run
+        self._shape, self._lanes = (stride, np.broadcast_to(False, (count, run))), []
+        drawing = sampled(program, wanted, fuse)
+        if long_sums and can_spread(drawing):
+            drawing, where = spread(drawing), (where[0], Split(), _SPREAD)
+            self._lanes = [np.broadcast_to(False, (count, run, WARP))]
+        self.stage = Stage.of(drawing, *where)
 
     def rows(self, values: Sequence[Any], samples: int) -> list[Array]:
         """Room for the results of so many."""
         shapes = {at: row_shape(self._program, at, values[at].shape) for at in self._rowed}
         return [zeros(values[at], (samples, self._indices, *shapes[at])) for at in shapes]
 
-    def __call__(self, values: Sequence[Any], seed: int, rows: Sequence[Array]) -> None:
-        self.stage([*values, self._seeds[seed % _SEEDS], *self._shape, *rows])
+    def __call__(self, values: Sequence[Any], seeds: Array, rows: Sequence[Array]) -> None:
+        """One sample for each seed."""
+        self.stage([*values, seeds, *self._shape, *rows, *self._lanes])

@@ -54,13 +54,19 @@ class Estimate:
         without = [error_of(self._metric, *pair[:, group != left]) for left in range(_GROUPS)]
         return _jackknife(error_of(self._metric, *pair), without)
 
-    def __call__(self, pair: Array) -> float:
-        if not pair.size:
+    def queue(self, pair: Array) -> tuple[Array, ...]:
+        """What `bound` needs."""
+        if not (self._additive and pair.size):
+            return (pair,)
+        found, exact = pair.reshape(2, -1)
+        return found, exact, self._sums.queue(found, exact)
+
+    def bound(self, queued: tuple[Array, ...]) -> float:
+        if not queued[0].size:
             return 0.0
         if not self._additive:
-            return self._users(pair)
-        flat = pair.reshape(2, -1)
-        misses, weights, _ = self._sums(flat[0], flat[1])
+            return self._users(*queued)
+        misses, weights, _ = self._sums.read(*queued)
         miss, weight = sum(misses), sum(weights)
         without = [ratio(miss - m, weight - w) for m, w in zip(misses, weights, strict=True)]
         bound = _jackknife(ratio(miss, weight), without) * self._dilution + self._unseen

@@ -1,7 +1,6 @@
 """Checking stored results: a sample of the indices is computed as the variant does, and in FP64."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 from hpcmix.control.metrics import Metric
@@ -19,6 +18,7 @@ from hpcmix.kernels.program import Program
 _UNIT = 2 * BLOCK  # so that half of a sample's blocks stand for half of the call's
 _COUNTS = {0: _UNIT, 2**16: 2 * _UNIT, 2**26: 8 * _UNIT, 2**29: 32 * _UNIT}  # by a call's indices
 _MOST = 2**20
+_LONG = 1024  # operations for each index
 
 LEAST_INDICES = 4 * _UNIT
 
@@ -51,22 +51,24 @@ class ResultCheck:
         self._drawn = strata(binding, stride)
         self._estimates: list[Estimate] = []
         self._apart = device if program.loops and device != HOST else None
-        self._exact = Draw(binding.program, wanted, (device, Split(), _TILING), count, stride)
-        where = device, variant.split, _TILING
-        self._rough = Draw(program, wanted, where, count, stride, fuse=variant.fuse)
+        self._own = len(binding.values)
+        long_sums = binding.flops >= _LONG * binding.total and program.loops
+        exactly, roughly = (device, Split(), _TILING), (device, variant.split, _TILING)
+        self._exact = Draw(binding.program, wanted, exactly, count, stride, long_sums=long_sums)
+        self._rough = Draw(program, wanted, roughly, count, stride, fuse=variant.fuse)
         self.stages = [self._exact.stage, self._rough.stage]
 
-    def draw(self, values: Sequence[Any], packings: Sequence[Any], seed: int) -> list[Array]:
-        """Queue the sample of each result. `values` are as they were before the call."""
-        pairs = self._exact.rows(values, 2)
+    def queue(self, values: list[Any], seeds: Array) -> list[tuple[Array, ...]]:
+        """`values` are as they were before the call, and are followed by the packed arrays."""
+        pairs, seed = self._exact.rows(values, 2), seeds[:1]
         launches: list[Launch] = [
-            lambda given: self._rough([*given, *packings], seed, [pair[:1] for pair in pairs]),
-            lambda given: self._exact(given, seed, [pair[1:] for pair in pairs]),
+            lambda given: self._rough(given, seed, [pair[:1] for pair in pairs]),
+            lambda given: self._exact(given[: self._own], seed, [pair[1:] for pair in pairs]),
         ]
         for launch in launches if self._apart is None else [side_by_side(launches, self._apart)]:
             launch(values)
-        return pairs
-
-    def bound(self, pairs: list[Array]) -> float:
         self._estimates = self._estimates or [Estimate(self._metric, p, self._drawn) for p in pairs]
-        return max(estimate(pair) for estimate, pair in zip(self._estimates, pairs, strict=True))
+        return list(map(Estimate.queue, self._estimates, pairs))
+
+    def bound(self, queued: list[tuple[Array, ...]]) -> float:
+        return max(map(Estimate.bound, self._estimates, queued))

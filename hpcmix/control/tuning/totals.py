@@ -13,6 +13,7 @@ import math
 import operator
 from collections.abc import Sequence
 from functools import reduce
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,7 +35,7 @@ from hpcmix.kernels.rewrites.discarding import contended
 _SAMPLES = 4
 PARTS = 2 * _SAMPLES + 1
 
-_EXACT, _ROUGH, _BOTH = slice(_SAMPLES), slice(_SAMPLES, -1), slice(-1)
+_EXACT, _ROUGH, _BOTH = slice(_SAMPLES), slice(_SAMPLES, PARTS - 1), slice(PARTS - 1)
 _STANDARD_ERRORS = 2.5
 _LEAST_STRATA, _LONGEST_RUN, _PAIRED_STRIDE = 512, 64, 256
 _SAFE = 1e250
@@ -96,17 +97,18 @@ class _Total:
         arrays = (out, parts) if out.ndim else (out[None], parts[:, None])
         return [*arrays, self._thinned, self._stride]
 
-    def _l2_bound(self, out: Array, parts: Array) -> float:
+    def queue(self, out: Array, parts: Array) -> Array:
         self._squares([*self._arguments(out, parts), sums := namespace(parts).zeros(4)])
-        gap, spread, added, held = map(float, to_host(sums))
+        return sums
+
+    def l2_bound(self, out: Array, sums: Array) -> float:
+        gap, spread, added, held = map(float, to_host(sums).tolist())
         if not (1 / _SAFE < added < _SAFE and held > 1 / _SAFE and gap + spread < _SAFE):
             return math.inf
         unseen = self._stride if out.dtype.kind == "i" else 0  # one count that no sample drew
         return (_bound(math.sqrt(gap), spread) + unseen) / math.sqrt(min(added, held))
 
-    def bound(self, metric: Metric, out: Array, parts: Array) -> float:
-        if metric == "l2":
-            return self._l2_bound(out, parts)
+    def users_bound(self, metric: Metric, out: Array, parts: Array) -> float:
         if not np.isfinite(found := to_host(parts).reshape(PARTS, -1)).all():
             return math.inf
         result, guesses = _estimates(list(found), self._thinned, self._stride)
@@ -123,7 +125,7 @@ class _Total:
 class _Sampling(NamedTuple):
     totals: tuple[int, ...]
     parts: slice
-    first_seed: int
+    seeds: slice
 
 
 class Totals:
@@ -145,19 +147,19 @@ class Totals:
         self._totals = {at: _Total(device, at in thinned, stride) for at in program.totals}
 
         samplings = [
-            _Sampling(thinned, _ROUGH, _SAMPLES),
-            _Sampling(paired, _ROUGH, 0),
-            _Sampling(self._checked, _EXACT, 0),
+            _Sampling(thinned, _ROUGH, _ROUGH),
+            _Sampling(paired, _ROUGH, _EXACT),
+            _Sampling(self._checked, _EXACT, _EXACT),
         ]
         if metric and not rounded:
-            samplings = [_Sampling(thinned, _BOTH, 0)]
+            samplings = [_Sampling(thinned, _BOTH, _BOTH)]
         run, self._draws = _run_length(binding, stride), list[tuple[_Sampling, Draw]]()
         tiling = variant.tiling if thinned and any(variant.tiling) else Tiling(width=min(run, 8))
         for each in (each for each in samplings if each.totals):
             source, split = (
                 (program, variant.split) if each.parts == _ROUGH else (binding.program, Split())
             )
-            sizes = strata(binding, stride, run), stride, run, len(range(PARTS)[each.parts])
+            sizes = strata(binding, stride, run), stride, run
             self._draws.append((each, Draw(source, each.totals, (device, split, tiling), *sizes)))
         self.stages = [draw.stage for _, draw in self._draws]
 
@@ -165,19 +167,29 @@ class Totals:
         """The parts of each total."""
         return {at: zeros(values[at], (PARTS, *values[at].shape)) for at in self._totals}
 
-    def bound(
-        self, values: list[Any], packings: list[Any], parts: dict[int, Array], seed: int
-    ) -> float:
-        """Make the adds that are kept, and check. `values` are as they were before the call."""
-        for (totals, which, first), draw in self._draws:
-            given = self._program.replaced(values, {at: parts[at][which] for at in totals})
-            draw(
-                given + packings * (which == _ROUGH), seed + first, draw.rows(values, draw.samples)
-            )
-        if not (metric := self._metric):
-            return 0.0
-        bounds = (self._totals[at].bound(metric, values[at], parts[at]) for at in self._checked)
-        return max(bounds, default=0.0)
+    def queue(self, given: list[Any], seeds: Array) -> list[Array]:
+        """Make the adds that are kept, and those that check them.
+
+        `given` are the values as they were before the call, the packed arrays, and the parts.
+        """
+        own, count = len(self._program.signature.arguments), len(self._totals)
+        values, parts = given[:own], dict(zip(self._totals, given[-count:], strict=True))
+        for (totals, which, drawn), draw in self._draws:
+            arguments = self._program.replaced(values, {at: parts[at][which] for at in totals})
+            arguments += given[own:-count] * (which == _ROUGH)
+            draw(arguments, seeds[drawn], draw.rows(values, len(seeds[drawn])))
+        summed = self._checked if self._metric == "l2" else ()
+        return [self._totals[at].queue(values[at], parts[at]) for at in summed]
+
+    def bound(self, values: list[Any], parts: dict[int, Array], queued: list[Array]) -> float:
+        bounds = [0.0]
+        for at, sums in zip_longest(self._checked, queued):
+            total = self._totals[at]
+            if callable(self._metric):
+                bounds.append(total.users_bound(self._metric, values[at], parts[at]))
+            else:
+                bounds.append(total.l2_bound(values[at], sums))
+        return max(bounds)
 
     def add(self, values: Sequence[Any], parts: dict[int, Array]) -> None:
         for at, total in self._totals.items():

@@ -49,6 +49,8 @@ class Body:
         out = self._out
         if node.op == "cast":
             out.define(node, lambda at: out.cast(node.args[0], node.type, at))
+        elif node.op == "across":
+            out.define(node, lambda at: f"sum_of_warp({out.item(node.args[0], at)})")
         elif node.op == "run":
             out.define(node, lambda at: out.item(node.args[0], at))
         else:

@@ -1,6 +1,7 @@
 """Compiling a kernel's CUDA, and launching it through CuPy in the current stream."""
 
 import struct
+import threading
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 from operator import itemgetter
@@ -137,21 +138,27 @@ class Launcher:
 launcher = lru_cache(256)(Launcher)
 
 
-@cache
+_own = threading.local()
+
+
 def side_stream(device: int, number: int, priority: int = 0) -> Any:
-    """Of the current device."""
-    return require_cupy().cuda.Stream(non_blocking=True, priority=priority)
+    """Of the current device. It is this thread's, since a capture may take it over."""
+    streams, key = vars(_own), f"{device} {number} {priority}"
+    if key not in streams:
+        streams[key] = require_cupy().cuda.Stream(non_blocking=True, priority=priority)
+    return streams[key]
 
 
 def side_by_side(launches: list[Launch], device: int) -> Launch:
     """Slow thread blocks leave much of a GPU idle as a launch ends, unless others can fill in."""
-    cuda, sides = require_cupy().cuda, [side_stream(device, n) for n in range(len(launches) - 1)]
+    cuda = require_cupy().cuda
 
     def launch(arguments: Sequence[Any]) -> None:
         current = cuda.get_current_stream()
         forked = current.record(cuda.Event(disable_timing=True))
         launches[0](arguments)
-        for side, other in zip(sides, launches[1:], strict=True):
+        for number, other in enumerate(launches[1:]):
+            side = side_stream(device, number)
             side.wait_event(forked)
             with side:
                 other(arguments)

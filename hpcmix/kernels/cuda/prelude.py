@@ -166,10 +166,14 @@ template <class T, class Kept, int COPIES, int ENTRIES> struct Table {
     }
 };
 
+template <class T> HELPER T sum_of_warp(T mine) {
+    EACH(5) mine += __shfl_xor_sync(~0u, mine, 1 << l);
+    return mine;
+}
 // The first thread gets the total.
 template <int THREADS, class T> HELPER T sum_of_threads(T mine) {
     __shared__ T warps[THREADS / 32];
-    EACH(5) mine += __shfl_xor_sync(~0u, mine, 1 << l);
+    mine = sum_of_warp(mine);
     __syncthreads();
     if (threadIdx.x % 32 == 0) warps[threadIdx.x / 32] = mine;
     __syncthreads();

@@ -42,7 +42,7 @@ class Replay:
         self.arguments = self.tracer.stand_ins(self.signature)
         self.extra = self.arguments[len(own) :]
         self.extents = [self.arguments[program.over].shape[axis] for axis in program.axes]
-        self._done: dict[Node, Node] = {}
+        self.done: dict[Node, Node] = {}
 
     def own_index(self, axis: int) -> Value:
         return self.tracer.leaf("index", "int", axis, self.tracer.size_reach, axis)
@@ -71,24 +71,30 @@ class Replay:
     def start(self) -> None:
         """Before the first node."""
 
-    def _loop(self, old: Loop) -> Loop:
-        graph, done = self.tracer.graph, self._done
+    def copy_of(self, node: Node) -> Value:
+        return Value(self.tracer, self.done[node])
+
+    def loop_result(self, result: Node) -> Node:
+        return result
+
+    def loop(self, old: Loop) -> Loop:
+        graph, done = self.tracer.graph, self.done
         with graph.looping(done[old.count]) as loop:
             done[old.counter] = loop.counter
             for node in old.carried:
                 done[node] = graph.variable("carried", node.type, reach=node.reach)
-            self._copy(old.body)
+            self.copy(old.body)
         loop.inits, loop.carried, loop.nexts = (
             [done[node] for node in nodes] for nodes in (old.inits, old.carried, old.nexts)
         )
         return loop
 
-    def _copy(self, body: list[Node]) -> None:
-        tracer, graph, done = self.tracer, self.tracer.graph, self._done
+    def copy(self, body: list[Node]) -> None:
+        tracer, graph, done = self.tracer, self.tracer.graph, self.done
         for node in body:
             tracer.line = graph.line = node.line or tracer.line
             args = [done[arg] for arg in node.args]
-            values = [Value(tracer, arg) for arg in args]
+            values = list(map(self.copy_of, node.args))
             if node.op == "index":
                 done[node] = self.index(node.data).node
             elif node.op == "load":
@@ -97,16 +103,18 @@ class Replay:
                 guard = True if args[-1].op == "const" else values[-1]
                 self.effect(node, values[:-2], values[-2], guard)
             elif node.op == "loop":
-                done[node] = graph.pin("loop", "", data=self._loop(node.data))
+                done[node] = graph.pin("loop", "", data=self.loop(node.data))
+            elif node.op == "result":
+                result = graph.pin("result", node.type, *args, data=node.data, reach=node.reach)
+                done[node] = self.loop_result(result)
             else:
-                add = graph.pin if node.op == "result" else graph.add
-                done[node] = add(node.op, node.type, *args, data=node.data, reach=node.reach)
+                done[node] = graph.add(node.op, node.type, *args, data=node.data, reach=node.reach)
 
     def result(self, **changes: Any) -> Program:
         token = active.set(self.tracer)
         try:
             self.start()
-            self._copy(self.program.body)
+            self.copy(self.program.body)
         finally:
             active.reset(token)
         body = pruned(self.tracer.graph.body, set())

@@ -1,5 +1,8 @@
 """A tuned kernel keeps its tolerance as the data changes."""
 
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
+
 import numpy as np
 import pytest
 
@@ -34,6 +37,11 @@ def step(i, x):
 @hpcmix.kernel(over="x")
 def deposit(i, x, out):
     hpcmix.atomic_add(out, i % out.shape[0], x[i] * x[i])
+
+
+@hpcmix.kernel(over="x")
+def weighed(i, x, rate, out):
+    hpcmix.atomic_add(out, 0, x[i] * np.exp(-rate * x[i]))
 
 
 def changing(random, calls):
@@ -192,6 +200,35 @@ def test_calls_unlike_the_tuned_one_are_exact_and_say_why(xp):
         assert reason in last_call(tuned, xp.ones(shape), 1.0, out).reason
         np.testing.assert_allclose(to_host(out), np.exp(-1), rtol=1e-15)
     assert "updated in place" in last_call(tuned, x := xp.ones(N), 1.0, x).reason
+
+
+@pytest.mark.parametrize("kernel", [decay, weighed])
+def test_scalars_and_contents_may_change_in_the_same_arrays_in_any_thread(xp, kernel):
+    tuned = tuned_to(kernel, 0.05, Approximation(FP16.split, discard=4))
+
+    def calls(seed):
+        random, x, found = np.random.default_rng(seed), xp.ones(N), []
+        for rate in np.repeat([0.1, 0.2, 0.1], 8).tolist():
+            x[:] = xp.asarray(given := random.uniform(1, 2, N) * random.choice([1, 2, 1e-8]))
+            out, wanted = xp.zeros(N if kernel is decay else 1), given * np.exp(-rate * given)
+            found.append(last_call(tuned, x, rate, out).method)
+            assert relative_error(to_host(out), wanted.reshape(len(out), -1).sum(1)) <= 0.05
+        return found
+
+    with ThreadPoolExecutor(3) as pool:
+        assert {*chain(*pool.map(calls, range(3)))} == {"fp16", "native"}
+
+
+@pytest.mark.gpu
+def test_checks_that_are_replayed_as_graphs_draw_the_same_samples_afresh():
+    cp, rough = require_cupy(), Approximation(discard=4)
+    x, found = cp.asarray(np.random.default_rng(0).uniform(1, 2, N)), {}
+    for xp in np, cp:
+        tuned, total, given = tuned_to(deposit, 0.1, rough), xp.zeros(1), xp.asarray(x.get())
+        found[xp] = [(last_call(tuned, given, total).error, float(total[0])) for _ in range(9)]
+        cp.get_default_memory_pool().free_all_blocks()
+    assert len({error for error, _ in found[cp]}) == 9
+    np.testing.assert_allclose(found[cp], found[np], rtol=1e-9)
 
 
 @pytest.mark.gpu
