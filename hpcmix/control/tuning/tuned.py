@@ -12,7 +12,7 @@ from hpcmix.control.rehearsal import Rehearsal, check_request
 from hpcmix.control.tuning.calibration import FIRST_INTERVAL, Calibration
 from hpcmix.control.tuning.knobs import NAMES, Name
 from hpcmix.control.tuning.outcome import Tuning
-from hpcmix.control.tuning.route import Route
+from hpcmix.control.tuning.route import TOO_SMALL, Route
 from hpcmix.control.tuning.search import Search
 from hpcmix.core.checks import check_choice
 from hpcmix.core.errors import InputError
@@ -22,7 +22,7 @@ from hpcmix.core.split import Split
 from hpcmix.kernels.arguments import HOST, Described, layouts_of
 from hpcmix.kernels.calling import Site, call
 from hpcmix.kernels.kernel import Kernel
-from hpcmix.kernels.ready import Ready
+from hpcmix.kernels.ready import Ready, ready
 from hpcmix.kernels.signature import Overlaps
 
 if TYPE_CHECKING:
@@ -66,21 +66,23 @@ class Tuned:
         """That 95% of calls like the recent ones meet the tolerance, by full checks alone."""
         return self._state.confidence
 
-    def _route(self, bind: Any, described: Described, shared: Overlaps, device: int) -> Route:
-        """`bind` is the definition's, which changes if the kernel must be traced again."""
+    def _route(
+        self, bind: Any, described: Described, shared: Overlaps, device: int
+    ) -> tuple[Route, Ready | None]:
+        """With the exact launch if there is no choice. `bind` changes if the kernel does."""
         binding = bind(described, shared)
         if len(self._routes) > _KEPT:
             self._routes.clear()
         key = binding.program, layouts_of(binding.values), device
         if not (route := self._routes.get(key)):
             route = self._routes[key] = Route(binding, device, self.tuning, self.metric)
-        return route
+        return route, ready(binding, device, _FP64, route.tiling) if route.obstacle else None
 
     def _exactly(self, site: Site, route: Route) -> Ready:
         settings = site.described, site.shared, site.device, _FP64, route.tiling
-        ready = self.kernel.definition.ready(*settings)
-        ready.run(site.values)
-        return ready
+        exact = self.kernel.definition.ready(*settings)
+        exact.run(site.values)
+        return exact
 
     def _calibrated(self, site: Site, route: Route, state: Calibration) -> _Done:
         exact = Kernel(self.kernel.definition, _FP64, route.tiling)
@@ -98,15 +100,15 @@ class Tuned:
 
     def _sampled(self, site: Site, route: Route, state: Calibration) -> _Done:
         level, tolerance = state.next_level, self.tuning.tolerance
-        if not level:
+        if not level or (cost := route.cost(site, level)) >= 1:
             self._state = state.after_sample(0, True, 1.0)
-            return _Done(self._exactly(site, route), "it has backed off")
+            return _Done(self._exactly(site, route), TOO_SMALL if level else "it has backed off")
         step, (attempt, packings) = self.tuning.path[level], route.attempt(site, level)
         bound = attempt.run(site.values, packings, self._calls, tolerance)
         passed = bound <= tolerance
-        self._state = state.after_sample(level, passed, 1 / step.speedup + (not passed))
-        if passed and (ready := attempt.stages[0].ready):
-            return _Done(ready, "its sample met the tolerance", level, "sample", bound)
+        self._state = state.after_sample(level, passed, cost + (not passed))
+        if passed and (ran := attempt.stages[0].ready):
+            return _Done(ran, "its sample met the tolerance", level, "sample", bound)
         miss = f"may be off by {bound:.2g}" if bound < math.inf else "left its range"
         return _Done(self._exactly(site, route), f"{step.variant} {miss}", 0, "sample", redone=True)
 
@@ -118,14 +120,16 @@ class Tuned:
 
     def _launch(self, site: Site) -> None:
         bind = self.kernel.definition.bind
-        route = self._route_of(bind, site.described, site.shared, site.device)
+        route, exact = self._route_of(bind, site.described, site.shared, site.device)
         if not (logs := open_logs()):
-            (self._exactly if route.obstacle else self._run)(site, route)
+            if exact:
+                return exact.run(site.values)
+            self._run(site, route)
             return
         stop = stopwatch(site.xp)
         with unrecorded():
-            ready, reason, level, check, error, redone = self._run(site, route)
-        variant, facts = str(self.tuning.path[level].variant), ready.facts()
+            ran, reason, level, check, error, redone = self._run(site, route)
+        variant, facts = str(self.tuning.path[level].variant), ran.facts()
         facts.update(flops=bind(site.described, site.shared).flops, reason=reason, elapsed=stop())
         entry = TunedCall(**facts, variant=variant, check=check, error=error, redone=redone)
         for log in logs:
