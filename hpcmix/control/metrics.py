@@ -22,7 +22,10 @@ from hpcmix.kernels.ready import Stage
 Name: TypeAlias = Literal["l2", "max", "mean_relative", "mismatch"]
 Metric: TypeAlias = Name | Callable[[Floats, Floats], float]
 
-_SAFE, _RESCALE = 1e250, 2.0**560
+SAFE = 1e250
+"""Sums of squares within this factor of 1 have neither overflowed nor lost their terms."""
+
+_RESCALE = 2.0**560
 
 
 # These run on whole arrays, and in a kernel on single values.
@@ -111,7 +114,7 @@ class Sums:
     ) -> tuple[list[float], list[float], float]:
         """The misses, the weights, and a scale at which squares neither overflow nor vanish."""
         scale, (misses, weights) = 1.0, to_host(queued).tolist()
-        if not 1 / _SAFE < sum(weights) < _SAFE:
+        if not 1 / SAFE < sum(weights) < SAFE:
             scale = 1 / _RESCALE if sum(weights) > 1 else _RESCALE
             misses, weights = to_host(self.queue(found, exact, scale)).tolist()
         return misses, weights, scale

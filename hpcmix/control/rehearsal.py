@@ -18,7 +18,9 @@ from hpcmix.kernels.moving import copied, zeros
 
 def check_request(kernel: Any, tolerance: Any, metric: Any) -> None:
     if not isinstance(kernel, Kernel):
-        raise InputError(f"{kernel!r} is not a kernel: mark its function @hpcmix.kernel")
+        raise InputError(
+            f"{kernel!r} is not a kernel: give a function that is marked @hpcmix.kernel"
+        )
     check_tolerance("tolerance", tolerance)
     check_metric(metric)
 

@@ -41,10 +41,12 @@ class Definition:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """By the name of its kernel, if another process can import that."""
-        module = sys.modules.get(self.function.__module__)
-        owner = getattr(module, self.function.__qualname__, None)
-        if getattr(owner, "definition", None) is self and self.function.__module__ != "__main__":
-            return getattr, (owner, "definition")
+        function = self.function
+        owner = getattr(sys.modules.get(function.__module__), function.__name__, None)
+        if getattr(owner, "definition", None) is self:
+            if function.__module__ != "__main__":
+                return getattr, (owner, "definition")
+            function.__qualname__ = f"{function.__name__}.__wrapped__"  # where pickle will find it
         return Definition, (self.function, self.over)
 
     def _refresh(self) -> None:

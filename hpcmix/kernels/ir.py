@@ -19,7 +19,7 @@ adds "mask", the result of comparing 16-bit values. Apart from the rows of `oper
     fits     whether args[0] is finite in the format that data names
 """
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -81,16 +81,6 @@ def walk(body: list[Node]) -> Iterator[Node]:
         if node.op == "loop":
             yield from walk(node.data.body)
         yield node
-
-
-def sources(nodes: Iterable[Node]) -> set[Node]:
-    """These, and all that they are computed from."""
-    found, waiting = set[Node](), list(nodes)
-    while waiting:
-        if (node := waiting.pop()) not in found:
-            found.add(node)
-            waiting += inputs(node)
-    return found
 
 
 def pruned(body: list[Node], wanted: set[Node]) -> list[Node]:

@@ -79,7 +79,7 @@ class Kernel:
         call(self.definition, args, kwargs, self._launch)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        name = self.definition.function.__qualname__
+        name = self.definition.function.__name__
         if self.__module__ != "__main__" and getattr(sys.modules[self.__module__], name, 0) is self:
             return name
         return Kernel, (self.definition, self.split, self.tiling)

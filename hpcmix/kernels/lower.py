@@ -1,7 +1,7 @@
 """Giving a traced program a precision: formats, casts, fused products, and a policy's functions.
 
 Loads, constants and scalars take the compute format. Sums and large integers are at least FP32, and
-an operation takes the widest format among its operands.
+an operation takes the widest format among its operands. What a loop's count comes from is FP64.
 """
 
 from collections import Counter
@@ -68,10 +68,14 @@ def _next_format(source: str, target: str) -> str:
 class _Lowering:
     def __init__(self, program: Program, compute: Compute, math: Math) -> None:
         self.graph, self._program = Graph(program.rank), program
-        self._compute, self._math = compute, "accurate" if compute == "fp64" else math
-        self._wide = "fp64" if compute == "fp64" else "fp32"
+        self._asked = compute, math
+        self._use(compute, math)
         self._uses = Counter(each for node in walk(program.body) for each in inputs(node))
         self._done: dict[Node, Node] = {}
+
+    def _use(self, compute: Compute, math: Math) -> None:
+        self._compute, self._math = compute, "accurate" if compute == "fp64" else math
+        self._wide = "fp64" if compute == "fp64" else "fp32"
 
     def cast(self, operand: Any, type: str) -> Node:
         """Of a Value, a Python number, or a traced node that is uniform."""
@@ -186,7 +190,7 @@ class _Lowering:
             loop.folds.append(wider)
 
     def _loop(self, traced: Loop) -> list[Node]:
-        starts = [self._get(init) for init in traced.inits]
+        starts, around = [self._get(init) for init in traced.inits], (self._compute, self._asked[1])
         types = [self._common((start,)).replace("mask", "bool") for start in starts]
         while True:  # until the body gives back nothing wider than it was given
             inits = list(map(self.cast, starts, types))
@@ -195,6 +199,7 @@ class _Lowering:
                 for node, type in zip(traced.carried, types, strict=True):
                     self._done[node] = self.graph.variable("carried", type, reach=node.reach)
                 self.lower(traced.body)
+                self._use(*around)
                 if not traced.carried:
                     self._sum(traced, loop)
                     break
@@ -222,6 +227,7 @@ class _Lowering:
         results: dict[Node, list[Node]] = {}
         for node in (node for node in body if node.varies):
             self.graph.line = node.line
+            self._use("fp64" if node in self._program.counting else self._asked[0], self._asked[1])
             if node.op == "loop":
                 results[node] = self._loop(node.data)
             elif node.op == "result":

@@ -2,7 +2,7 @@
 
 import math
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import zip_longest
@@ -10,7 +10,7 @@ from typing import Any
 
 from hpcmix.core.arrays import ceil_div
 from hpcmix.core.errors import InputError
-from hpcmix.kernels.ir import ACCESSES, EFFECTS, Node, pruned, walk
+from hpcmix.kernels.ir import ACCESSES, EFFECTS, Node, inputs, pruned, walk
 from hpcmix.kernels.signature import Signature
 from hpcmix.kernels.trace import Tracer, active, users_line
 
@@ -95,6 +95,29 @@ class Program:
             if not node.varies and (node.op == "scalar" or not found.isdisjoint(node.args)):
                 found.add(node)
         return found
+
+    def sources(self, nodes: Iterable[Node]) -> set[Node]:
+        """These, and all that they come from: by way of loops and written arrays too."""
+        hidden: dict[Node, list[Node]] = {}
+        for node in walk(self.body):
+            if node.op == "loop":
+                loop = node.data
+                hidden |= {
+                    c: [a, b] for c, a, b in zip(loop.carried, loop.inits, loop.nexts, strict=False)
+                }
+            elif node.op == "load" and node.data in self.written:
+                hidden[node] = [n for n in self.accesses if n.data == node.data and n.op in EFFECTS]
+        found, waiting = set[Node](), list(nodes)
+        while waiting:
+            if (node := waiting.pop()) not in found:
+                found.add(node)
+                waiting += inputs(node) + hidden.get(node, [])
+        return found
+
+    @cached_property
+    def counting(self) -> set[Node]:
+        """What the counts of loops come from. An overflow there would make one endless."""
+        return self.sources(node.data.count for node in walk(self.body) if node.op == "loop")
 
     def uses(self, array: int) -> set[str]:
         return {node.op for node in self.accesses if node.data == array}

@@ -13,7 +13,8 @@ from hpcmix.core.foreign import adopt
 def as_operand(label: str, value: Any) -> Array:
     array = adopt(label, value)
     if array.ndim == 0 or array.dtype.kind not in "biufc":
-        raise InputError(f"{label} must be a dense array of numbers, not {type(value).__name__}")
+        given = f"{array.dtype} of shape {array.shape}" if array is value else type(value).__name__
+        raise InputError(f"{label} must be a dense array of numbers with an axis, not {given}")
     return array
 
 

@@ -12,6 +12,7 @@ import scipy.sparse
 import hpcmix
 from hpcmix.core.arrays import to_host
 from tests.kernels.support import NARROW, TILINGS, narrowed, run
+from tests.support import python, succeeded
 
 tilings = pytest.mark.parametrize("tiling", TILINGS, ids=str)
 SCALE = 2.0
@@ -293,3 +294,32 @@ def test_totals_of_any_size_and_stride_carry_beyond_32_bits(xp, random, bins, dt
     np.testing.assert_array_equal(to_host(counts), -np.bincount(at + 1, None, bins + 2)[1:-1])
     np.testing.assert_array_equal(to_host(sums[::2]), np.bincount(at + 1, weights, bins + 2)[1:-1])
     assert not sums[1::2].any()
+
+
+@pytest.mark.parametrize("format", ["fp16", "bf16"])
+def test_a_loops_count_is_exact_in_any_format(xp, format):
+    @hpcmix.kernel
+    def march(i, distance, step, weight, out):
+        def leg(_, state):
+            left, total = state
+            turns = np.ceil(left / step[i]).astype(int)
+            return left / 2, total + hpcmix.sum(turns, lambda _: weight[i])
+
+        out[i] = hpcmix.loop(2, leg, (distance[i], 0.0))[1]
+
+    arguments = np.full(9, 80_001.0), np.full(9, 20_000.0), np.full(9, 1 + 1e-4), np.zeros(9)
+    assert (run(xp, narrowed(march, format, "fast"), *arguments) == 5 + 3).all()
+
+
+def test_a_scripts_kernel_can_be_pickled_by_name_and_by_value():
+    script = """if True:
+        import cloudpickle, pickle, numpy as np, hpcmix
+        @hpcmix.kernel
+        def twice(i, x):
+            x[i] *= 2
+        x = np.ones(1)
+        for dumps in pickle.dumps, cloudpickle.dumps, pickle.dumps:
+            pickle.loads(dumps(twice.using(width=2)))(x)
+        print(x)
+    """
+    assert succeeded(python("-c", script)).stdout == "[8.]\n"

@@ -133,7 +133,10 @@ def test_auto_does_not_emulate_on_the_cpu(random):
     ("call", "message"),
     [
         (lambda a: hpcmix.matmul(a, a), r"\(2, 3\) and \(2, 3\)"),
-        (lambda a: hpcmix.matmul(a, 2.0), "b must be a dense array of numbers, not float"),
+        (
+            lambda a: hpcmix.matmul(a, 2.0),
+            "b must be a dense array of numbers with an axis, not float",
+        ),
         (lambda a: hpcmix.matmul(np.ma.array(a), a.T), "masked"),
         (lambda a: hpcmix.matmul(a, a.T, out=np.empty((3, 3))), r"out is float64 \(3, 3\)"),
         (lambda a: hpcmix.matmul(a, a.T, out=np.empty((2, 2), "f4")), "out is float32"),
@@ -144,7 +147,7 @@ def test_auto_does_not_emulate_on_the_cpu(random):
         (lambda a: hpcmix.matmul(a, a.T, workspace=a), r"workspace = an array of shape \(2, 3\)"),
         (lambda a: hpcmix.matmul([a, a], [a.T] * 3), r"\(2, 2, 3\) and \(3, 3, 2\) do not broad"),
         (lambda a: hpcmix.matmul([[1], [1, 2]], a), "a cannot be read as an array"),
-        (lambda a: hpcmix.prepare(a[0]), r"a has shape \(3,\), but it must be a matrix"),
+        (lambda a: hpcmix.exponent_span(a[0], a), r"a has shape \(3,\), but it must be a matrix"),
         (lambda a: hpcmix.gemm(a, a.T, beta=2), "beta = 2.0 needs an out"),
         (lambda a: hpcmix.gemm(a, a.T, alpha=1j), "alpha = 1j, but the result is float64"),
         (lambda a: hpcmix.gemm(a.astype("f"), a.T.astype("f"), alpha=1e-46), "1e-46, but the res"),

@@ -3,15 +3,17 @@
 import math
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from hpcmix.control.tuning.approximation import Approximation
 from hpcmix.core.arrays import Array, ceil_div
 from hpcmix.core.devices import require_cupy
-from hpcmix.core.split import Split
+from hpcmix.core.split import BLOCK, Split
 from hpcmix.kernels.arguments import HOST
 from hpcmix.kernels.binding import Binding
+from hpcmix.kernels.blocks import blocks_by_format
 from hpcmix.kernels.cuda.variant import Tiling
 from hpcmix.kernels.ir import WARP
 from hpcmix.kernels.moving import zeros
@@ -40,28 +42,57 @@ def strata(binding: Binding, stride: int, run: int = 1) -> int:
     return ceil_div(math.prod(outer) * ceil_div(last, run), stride)
 
 
+class Cut(NamedTuple):
+    """Indices in strata of `stride` runs. A sample has as many runs as there are strata."""
+
+    strata: int
+    stride: int
+    run: int = 1
+    stratified: bool = True
+
+
+def _ranges(binding: Binding, variant: Approximation) -> dict[Split, tuple[int, ...]]:
+    """The flat indices that each format takes in the variant's own launch, if there are several."""
+    total = (
+        math.prod(map(ceil_div, binding.extents, variant.fuse)) if variant.fused else binding.total
+    )
+    found = blocks_by_format(variant.split, ceil_div(total, BLOCK))
+    return {
+        Split.whole(each.format, variant.split.math): (
+            int(each.listed[0]) * BLOCK,
+            int(each.listed[-1] + 1) * BLOCK,
+        )
+        * (len(found) > 1)
+        for each in found
+    }
+
+
 class Draw:
-    """Samples of `count` runs, one from every `stride`, for the `wanted` outputs of `program`."""
+    """Samples of the `wanted` outputs of `program`, which is the binding's, perhaps packed."""
 
     def __init__(
         self,
+        binding: Binding,
         program: Program,
         wanted: tuple[int, ...],
-        where: tuple[int, Split, Tiling],
-        count: int,
-        stride: int,
-        run: int = 1,
-        *,
-        fuse: tuple[int, ...] = (),
+        device: int,
+        variant: Approximation,
+        cut: Cut,
         long_sums: bool = False,
     ) -> None:
-        self._program, self._rowed, self._indices = program, rowed(program, wanted), count * run
-        self._shape, self._lanes = (stride, np.broadcast_to(False, (count, run))), []
-        drawing = sampled(program, wanted, fuse)
+        ranges, tiling, shape = _ranges(binding, variant), variant.tiling, (cut.strata, cut.run)
+        self._program, self._rowed, self._indices = (
+            program,
+            rowed(program, wanted),
+            math.prod(shape),
+        )
+        self._shape, self._lanes = (cut.stride, np.broadcast_to(False, shape)), []
+        drawing = sampled(program, wanted, variant.fuse, cut.stratified, len(ranges) > 1)
         if long_sums and can_spread(drawing):
-            drawing, where = spread(drawing), (where[0], Split(), _SPREAD)
-            self._lanes = [np.broadcast_to(False, (count, run, WARP))]
-        self.stage = Stage.of(drawing, *where)
+            drawing, tiling = spread(drawing), _SPREAD
+            self._lanes = [np.broadcast_to(False, (*shape, WARP))]
+        self.stages = [Stage.of(drawing, device, split, tiling) for split in ranges]
+        self._ranges = list(ranges.values())
 
     def rows(self, values: Sequence[Any], samples: int) -> list[Array]:
         """Room for the results of so many."""
@@ -70,4 +101,5 @@ class Draw:
 
     def __call__(self, values: Sequence[Any], seeds: Array, rows: Sequence[Array]) -> None:
         """One sample for each seed."""
-        self.stage([*values, seeds, *self._shape, *rows, *self._lanes])
+        for stage, ends in zip(self.stages, self._ranges, strict=True):
+            stage([*values, seeds, *self._shape, *rows, *ends, *self._lanes])

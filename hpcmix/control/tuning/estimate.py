@@ -1,6 +1,8 @@
 """A bound on an output's error from a sample: its own, plus three standard errors.
 
-The sample's rows are dealt into groups, and the jackknife leaves out each in turn.
+The sample's rows are dealt into groups, and the jackknife leaves out each in turn. Where errors may
+be few and large, as in integers or where fusion blurs an edge, a sample may just miss them all. So
+a few more rows are then taken to be wrong, by the whole range of the values.
 """
 
 import math
@@ -8,51 +10,64 @@ from typing import Any
 
 import numpy as np
 
-from hpcmix.control.metrics import ADDITIVE, Metric, Sums, additive, error_of, ratio
-from hpcmix.core.arrays import Array
-from hpcmix.core.formats import FORMATS
-from hpcmix.kernels.moving import copied
+from hpcmix.control.metrics import Metric, Sums, additive, error_of, ratio
+from hpcmix.core.arrays import Array, to_host
+from hpcmix.core.formats import DTYPES, FORMATS
+from hpcmix.kernels.moving import copied, raw
 
-_GROUPS = 16
+GROUPS = 16
+
 _STANDARD_ERRORS = 3
-_UNSEEN = 3  # wrong entries that a sample may well have just missed
+_UNSEEN = 5
 
 
-def _is_discrete(metric: Metric, dtype: np.dtype[Any]) -> bool:
-    """Whether errors may be few and large."""
-    return bool(additive(metric)) and (metric == "mismatch" or dtype not in FORMATS)
+def is_abrupt(metric: Metric, dtype: np.dtype[Any], fused: bool) -> bool:
+    return fused or metric == "mismatch" or dtype not in FORMATS
 
 
-def rows_needed(metric: Metric, dtype: np.dtype[Any], tolerance: float) -> float:
-    """For the wrong entries that a sample misses to be well within the tolerance."""
-    if not _is_discrete(metric, dtype):
-        return 0
-    return 8 * _UNSEEN / max(tolerance, 1e-100) ** ADDITIVE[metric].power
+def rows_needed(metric: Metric, tolerance: float) -> float:
+    """For the abrupt errors that a sample misses to be well within the tolerance."""
+    return 8 * _UNSEEN / max(tolerance, 1e-100) ** (2 if metric == "l2" else 1)
 
 
-def _jackknife(whole: float, without: list[float]) -> float:
-    mean = sum(without) / _GROUPS
-    spread = math.hypot(*(each - mean for each in without)) * math.sqrt(1 - 1 / _GROUPS)
-    return whole + _STANDARD_ERRORS * spread if mean < math.inf else math.inf
+def _standard_errors(without: list[float]) -> float:
+    mean = sum(without) / GROUPS
+    spread = math.hypot(*(each - mean for each in without)) * math.sqrt(1 - 1 / GROUPS)
+    return _STANDARD_ERRORS * spread if mean < math.inf else math.inf
 
 
 class Estimate:
     """For arrays like `pair`, which has the variant's rows and then the exact ones.
 
-    Those beyond `drawn` are zeros.
+    Only the first `drawn` rows are sure to be filled. The others may be zeros.
     """
 
-    def __init__(self, metric: Metric, pair: Array, drawn: int) -> None:
+    def __init__(self, metric: Metric, pair: Array, drawn: int, fused: bool) -> None:
         self._metric, self._drawn, self._additive = metric, drawn, additive(metric)
-        self._unseen = _is_discrete(metric, pair.dtype) * _UNSEEN / drawn
-        self._dilution = 1 if metric == "l2" else pair.shape[1] / drawn
+        self._abrupt, self._row = is_abrupt(metric, pair.dtype, fused), math.prod(pair.shape[2:])
         if self._additive:
-            self._sums = Sums(self._additive, pair, _GROUPS, math.prod(pair.shape[2:]))
+            self._sums = Sums(self._additive, pair, GROUPS, self._row)
 
     def _users(self, pair: Array) -> float:
-        pair, group = copied(pair, gpu=False)[:, : self._drawn], np.arange(self._drawn) % _GROUPS
-        without = [error_of(self._metric, *pair[:, group != left]) for left in range(_GROUPS)]
-        return _jackknife(error_of(self._metric, *pair), without)
+        rows = copied(pair, gpu=False)[:, : self._drawn].astype(float)
+        group, (found, exact) = np.arange(self._drawn) % GROUPS, rows.reshape(2, -1).copy()
+        without = [error_of(self._metric, *rows[:, group != left]) for left in range(GROUPS)]
+        seen = error_of(self._metric, found, exact)
+        if self._abrupt:
+            found[np.argpartition(exact, count := _UNSEEN * self._row)[:count]] = exact.max()
+            seen = max(seen, error_of(self._metric, found, exact))
+        return seen + _standard_errors(without)
+
+    def _worst_miss(self, exact: Array, scale: float) -> float:
+        """That one entry could have."""
+        if self._metric == "mismatch":
+            return 1.0
+        dtype = DTYPES[FORMATS[exact.dtype]] if exact.dtype in FORMATS else exact.dtype
+        values = to_host(raw(exact[: self._drawn * self._row])).view(dtype)
+        jump = max(float(values.max()) - float(values.min()), dtype not in FORMATS)
+        if self._metric == "l2":
+            return jump * scale * jump * scale
+        return ratio(jump, float(abs(values.astype(float)).min()))
 
     def queue(self, pair: Array) -> tuple[Array, ...]:
         """What `bound` needs."""
@@ -61,13 +76,19 @@ class Estimate:
         found, exact = pair.reshape(2, -1)
         return found, exact, self._sums.queue(found, exact)
 
+    @np.errstate(invalid="ignore")
     def bound(self, queued: tuple[Array, ...]) -> float:
+        """It is infinite for a norm that the sample sees nothing of."""
         if not queued[0].size:
             return 0.0
         if not self._additive:
             return self._users(*queued)
-        misses, weights, _ = self._sums.read(*queued)
+        misses, weights, scale = self._sums.read(*queued)
         miss, weight = sum(misses), sum(weights)
         without = [ratio(miss - m, weight - w) for m, w in zip(misses, weights, strict=True)]
-        bound = _jackknife(ratio(miss, weight), without) * self._dilution + self._unseen
+        if self._abrupt:
+            miss += _UNSEEN * self._row * self._worst_miss(queued[1], scale)
+        bound = ratio(miss, weight) + _standard_errors(without) if weight else math.inf
+        if self._metric != "l2":
+            bound *= len(queued[1]) / self._row / self._drawn
         return float(bound ** (1 / self._additive.power))

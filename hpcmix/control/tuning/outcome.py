@@ -52,6 +52,8 @@ class Tuning(BaseModel):
             step.variant.tiling.checked()
             for factor in step.variant.fuse:
                 check_choice("fuse", factor, FACTORS)
+            if step.variant.split.order != "contiguous" or step.variant.split.blocks is not None:
+                raise InputError("each split must be contiguous")
             if not (step.speedup > 0 and step.variant.discard > 0):
                 raise InputError("each speedup and each discard must be positive")
         return path

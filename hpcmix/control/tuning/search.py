@@ -125,7 +125,8 @@ class Search:
 
     def knobs(self, wanted: Collection[Name]) -> tuple[list[Knob], dict[str, str]]:
         """Those that apply, and why the others do not."""
-        overflows = self._rehearsal.error(self._kernel.using(Split(fp16=1))) == math.inf
+        half = self._kernel.using(Split(fp16=1))
+        overflows = "precision" in wanted and self._rehearsal.error(half) == math.inf
         found = dict(knobs_for(self.binding, self._site.snapshots, "bf16" if overflows else "fp16"))
         asked = {str(name): each for name, each in found.items() if name in wanted}
         skipped = {name: each for name, each in asked.items() if isinstance(each, str)}

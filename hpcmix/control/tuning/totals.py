@@ -7,20 +7,23 @@ such parts: four samples in FP64, four as the variant computes, and one for all 
   and each is a guess at the truth.
 - If not, the last part is its result. The samples come in pairs with the same indices, and each
   pair's difference is a guess at the error.
+
+The samples are not stratified: if they were, they could all agree, and all misjudge an edge alike.
 """
 
 import math
 import operator
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from hpcmix.control.metrics import Metric, error_of
+from hpcmix.control.metrics import SAFE, Metric, error_of
 from hpcmix.control.tuning.approximation import Approximation
-from hpcmix.control.tuning.draws import Draw, strata
+from hpcmix.control.tuning.draws import Cut, Draw, strata
 from hpcmix.core.arrays import Array, namespace, to_host
 from hpcmix.core.split import Split
 from hpcmix.kernels.binding import Binding
@@ -37,8 +40,8 @@ PARTS = 2 * _SAMPLES + 1
 
 _EXACT, _ROUGH, _BOTH = slice(_SAMPLES), slice(_SAMPLES, PARTS - 1), slice(PARTS - 1)
 _STANDARD_ERRORS = 2.5
-_LEAST_STRATA, _LONGEST_RUN, _PAIRED_STRIDE = 512, 64, 256
-_SAFE = 1e250
+_LEAST_STRATA, _PAIRED_STRIDE = 512, 256
+_PLENTY_OF_STRATA, _LONGEST_RUN = 8192, 32
 
 
 def why_not_thinned(binding: Binding, discard: int) -> str | None:
@@ -48,10 +51,10 @@ def why_not_thinned(binding: Binding, discard: int) -> str | None:
 
 
 def _run_length(binding: Binding, stride: int) -> int:
-    """Neighbours are cheaper to read, which matters unless each has a loop to run."""
+    """Neighbours tell less, but are cheaper to read, which matters unless each runs a loop."""
     if binding.program.loops:
         return 1
-    most = min(binding.total // (stride * _LEAST_STRATA), binding.extents[-1], _LONGEST_RUN)
+    most = min(binding.total // (stride * _PLENTY_OF_STRATA), binding.extents[-1], _LONGEST_RUN)
     return 1 << max(most, 1).bit_length() - 1
 
 
@@ -103,7 +106,7 @@ class _Total:
 
     def l2_bound(self, out: Array, sums: Array) -> float:
         gap, spread, added, held = map(float, to_host(sums).tolist())
-        if not (1 / _SAFE < added < _SAFE and held > 1 / _SAFE and gap + spread < _SAFE):
+        if not (1 / SAFE < added < SAFE and held > 1 / SAFE and gap + spread < SAFE):
             return math.inf
         unseen = self._stride if out.dtype.kind == "i" else 0  # one count that no sample drew
         return (_bound(math.sqrt(gap), spread) + unseen) / math.sqrt(min(added, held))
@@ -154,14 +157,15 @@ class Totals:
         if metric and not rounded:
             samplings = [_Sampling(thinned, _BOTH, _BOTH)]
         run, self._draws = _run_length(binding, stride), list[tuple[_Sampling, Draw]]()
+        cut = Cut(strata(binding, stride, run), stride, run, stratified=False)
         tiling = variant.tiling if thinned and any(variant.tiling) else Tiling(width=min(run, 8))
         for each in (each for each in samplings if each.totals):
-            source, split = (
-                (program, variant.split) if each.parts == _ROUGH else (binding.program, Split())
+            source, way = (
+                (program, variant) if each.parts == _ROUGH else (binding.program, Approximation())
             )
-            sizes = strata(binding, stride, run), stride, run
-            self._draws.append((each, Draw(source, each.totals, (device, split, tiling), *sizes)))
-        self.stages = [draw.stage for _, draw in self._draws]
+            draw = Draw(binding, source, each.totals, device, replace(way, tiling=tiling), cut)
+            self._draws.append((each, draw))
+        self.stages = [stage for _, draw in self._draws for stage in draw.stages]
 
     def room(self, values: Sequence[Any]) -> dict[int, Array]:
         """The parts of each total."""

@@ -15,7 +15,7 @@ from hpcmix.control.tuning.outcome import Tuning
 from hpcmix.control.tuning.route import TOO_SMALL, Route
 from hpcmix.control.tuning.search import Search
 from hpcmix.core.checks import check_choice
-from hpcmix.core.errors import InputError
+from hpcmix.core.errors import InputError, StorageError
 from hpcmix.core.record import TunedCall, open_logs, stopwatch, unrecorded
 from hpcmix.core.snapshot import derived
 from hpcmix.core.split import Split
@@ -164,8 +164,11 @@ class Tuned:
     def plot(self, file: str | os.PathLike[str] | None = None) -> "Figure":
         """Speed against error, in a matplotlib figure, which is also saved if a file is named."""
         figure = self.tuning.figure()
-        if file is not None:
-            figure.savefig(file)
+        try:
+            if file is not None:
+                figure.savefig(file)
+        except OSError as error:
+            raise StorageError(f"{file} cannot be written: {error.strerror}") from error
         return figure
 
     def __str__(self) -> str:
@@ -181,6 +184,7 @@ def tune(
     tolerance: float,
     metric: Metric = "l2",
     knobs: Sequence[Name] = NAMES,
+    **kwargs: Any,
 ) -> Tuned:
     """The fastest variant that was seen to meet `tolerance` on `args`, which are not changed.
 
@@ -202,5 +206,5 @@ def tune(
                 kept.pop(bits, None)
 
     with unrecorded():
-        call(kernel.definition, args, {}, search)
+        call(kernel.definition, args, kwargs, search)
     return Tuned(kernel, found[0], metric, due=FIRST_INTERVAL)

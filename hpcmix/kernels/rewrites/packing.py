@@ -9,7 +9,7 @@ import numpy as np
 from hpcmix.core.arrays import Array, ceil_div, namespace, on_gpu
 from hpcmix.core.snapshot import Snapshot, contents, derived
 from hpcmix.core.split import Split
-from hpcmix.kernels.ir import Node, sources, walk
+from hpcmix.kernels.ir import Node
 from hpcmix.kernels.kernel import kernel
 from hpcmix.kernels.program import Program
 from hpcmix.kernels.rewrites.replay import Replay, array_argument
@@ -31,10 +31,10 @@ def _dtypes(dtype: np.dtype[Any], bits: int) -> tuple[np.dtype[Any], np.dtype[An
 
 @lru_cache(256)
 def _steering(program: Program) -> set[int]:
-    """The arrays of integers that say where to go."""
-    counts = [node.data.count for node in walk(program.body) if node.op == "loop"]
-    found = sources([*counts, *(each for node in program.accesses for each in node.subscripts)])
-    return {node.data for node in found if node.op == "load" and node.type == "int"}
+    """The arrays of integers that say where to go, and any that say how often."""
+    places = program.sources(each for node in program.accesses for each in node.subscripts)
+    found = program.counting | {node for node in places if node.type == "int"}
+    return {node.data for node in found if node.op == "load"}
 
 
 def why_not_packed(program: Program, array: int, bits: int) -> str | None:

@@ -1,13 +1,14 @@
-"""A program for a stratified random sample of another's indices.
+"""A program for a random sample of another's indices.
 
 The indices are cut into cells, which are runs along the last axis, and the cells into strata of
-`stride`. One cell of each stratum is drawn, by a hash of a seed. The new program takes these after
-the old one's arguments:
+`stride`. A hash of a seed draws one cell of each stratum, or if it is not `stratified` as many
+cells from anywhere. The new program takes these after the old one's arguments:
 
     seed     an integer in memory
     stride   an integer
     sample   any array of shape (strata, run), which is not read
     rows     for each that is `rowed`, an array with a row for each sampled index
+    ends     if it is `ranged`, two flat indices of the fused program, outside which it does nothing
 
 Results go to the rows, and their own arrays are only read. Totals are added to as usual. The
 seed, the rows and the totals are batched, so that one launch draws several samples.
@@ -19,7 +20,7 @@ from typing import Any
 import numpy as np
 
 from hpcmix.kernels import language
-from hpcmix.kernels.ir import Node, sources, walk
+from hpcmix.kernels.ir import Node, walk
 from hpcmix.kernels.program import Program
 from hpcmix.kernels.rewrites.fusion import leader
 from hpcmix.kernels.rewrites.replay import Replay, array_argument, both
@@ -33,7 +34,9 @@ def why_not_sampled(program: Program) -> str | None:
     looped = {node for each in program.body if each.op == "loop" for node in walk([each])}
     for node in program.accesses:
         if node.op == "store" and not program.owned(node.data):
-            rounded = any(each.type == "real" for each in sources(node.subscripts) if each.varies)
+            rounded = any(
+                each.type == "real" for each in program.sources(node.subscripts) if each.varies
+            )
             if rounded or node in looped:
                 where = "that depend on floats" if rounded else "that a loop computes"
                 return f"{program.name_of(node.data)} is stored at subscripts {where}"
@@ -62,7 +65,14 @@ def rowed(program: Program, wanted: tuple[int, ...]) -> list[int]:
 
 
 class _Sampling(Replay):
-    def __init__(self, program: Program, wanted: tuple[int, ...], fused: tuple[int, ...]) -> None:
+    def __init__(
+        self,
+        program: Program,
+        wanted: tuple[int, ...],
+        fused: tuple[int, ...],
+        stratified: bool,
+        ranged: bool,
+    ) -> None:
         extra = [
             array_argument("seed", np.dtype(np.int64), 0),
             Argument("stride", "int"),
@@ -72,16 +82,26 @@ class _Sampling(Replay):
             name, _, _, dtype, ndim, *_ = program.signature.arguments[at]
             rank = 1 + len(row_shape(program, at, (0,) * ndim))
             extra.append(array_argument(f"{name}_rows", dtype, rank))
-        super().__init__(program, extra, range(3, len(extra)), rank=2)
+        ends = [Argument("start", "int"), Argument("stop", "int")] * ranged
+        super().__init__(program, extra + ends, range(3, len(extra)), rank=2)
         self._wanted, self._fused = wanted, fused or (1,) * program.rank
-        self._rows = dict(zip(arrays, self.extra[3:], strict=True))
+        self._rows = dict(zip(arrays, self.extra[3 : len(extra)], strict=True))
+        self._stratified, self._ends = stratified, self.extra[len(extra) :]
 
     def _cell(self) -> Any:
-        stratum, (seed, stride, *_) = self.own_index(0), self.extra
+        stratum, (seed, stride, sample, *_) = self.own_index(0), self.extra
         mixed = stratum + seed[()]
         for mixer in _MIXERS:
             mixed = (mixed ^ mixed >> 31) * mixer
+        if not self._stratified:
+            stratum = ((mixed ^ mixed >> 32) & 2**31 - 1) * sample.shape[0] >> 31
         return stratum * stride + ((mixed >> 33 & 2**31 - 1) * stride >> 31)
+
+    def _is_in_range(self, index: list[Value]) -> Any:
+        flat: Any = 0
+        for at, extent, factor in zip(index, self.extents, self._fused, strict=True):
+            flat = flat * -(-extent // factor) + at // factor
+        return (flat >= self._ends[0]) & (flat < self._ends[1])
 
     def start(self) -> None:
         run, rest, index = self.extra[2].shape[1], self._cell(), list[Value]()
@@ -91,6 +111,8 @@ class _Sampling(Replay):
         index.insert(0, rest)
         index[-1] = index[-1] * run + self.own_index(1)
         self._drawn = (index[0] < self.extents[0]) & (index[-1] < self.extents[-1])
+        if self._ends:
+            self._drawn &= self._is_in_range(index)
         self._index, self._row = index, self.own_index(0) * run + self.own_index(1)
         for array in self._rows:
             if self.program.uses(array) != {"store"}:
@@ -132,8 +154,16 @@ class _Sampling(Replay):
 
 
 @lru_cache(256)
-def sampled(program: Program, wanted: tuple[int, ...], fused: tuple[int, ...] = ()) -> Program:
+def sampled(
+    program: Program,
+    wanted: tuple[int, ...],
+    fused: tuple[int, ...],
+    stratified: bool,
+    ranged: bool,
+) -> Program:
     """For these outputs alone. With `fused`, each index gets what thread fusion would give it."""
     seed, rows = len(program.signature.arguments), len(rowed(program, wanted))
     batched = seed, *range(seed + 3, seed + 3 + rows), *(a for a in wanted if a in program.totals)
-    return _Sampling(program, wanted, fused).result(over=seed + 2, axes=(0, 1), batched=batched)
+    return _Sampling(program, wanted, fused, stratified, ranged).result(
+        over=seed + 2, axes=(0, 1), batched=batched
+    )

@@ -74,12 +74,12 @@ def _fused(*factors):
 
 
 CASES = {
-    "stencil": (smooth, smoothed, 0.02, [FP32, FP16, _fused(2, 1), _fused(2, 2)]),
+    "stencil": (smooth, smoothed, 0.06, [FP32, FP16, _fused(2, 1), _fused(2, 2)]),
     "in place": (step, lambda x: x * x + 0.25, 6e-4, [FP32, FP16]),
     "scatter": (
         deposit,
         lambda x: (x * x).reshape(-1, 2).sum(0),
-        0.15,
+        0.2,
         [FP32, Approximation(FP32.split, discard=4), Approximation(FP16.split, discard=16)],
     ),
 }
@@ -107,8 +107,48 @@ def test_a_region_of_one_percent_is_caught_wherever_it_lies(xp, random, shape):
         x, out = np.ones((SIDE, SIDE)), xp.zeros((SIDE, SIDE))
         corner = random.integers(SIDE - np.array(shape) + 1)
         x[tuple(map(slice, corner, corner + shape))] = random.uniform(0, 9, shape)
-        assert last_call(tuned_to(smooth, 0.02, _fused(2, 2)), xp.asarray(x), out).redone
+        assert last_call(tuned_to(smooth, 0.05, _fused(2, 2)), xp.asarray(x), out).redone
         np.testing.assert_allclose(to_host(out), smoothed(x), rtol=1e-14)
+
+
+def test_sharp_edges_of_a_small_region_do_not_slip_through_fusion(xp, random):
+    base, out = 1 + np.sin(np.linspace(0, 6, N)) / 2, xp.zeros(N)
+    for tolerance, metric in (2e-3, "l2"), (0.01, "l2"), (0.002, "mean_relative"):
+        tuned = tuned_to(decay, tolerance, Approximation(fuse=(16,)), metric=metric)
+        for start in random.integers(N - N // 50, size=40):
+            x = base.copy()
+            x[start : start + N // 50] *= 30
+            tuned(xp.asarray(x), 0.0, out)
+            errors = relative_error(to_host(out), x), np.mean(abs(to_host(out) / x - 1))
+            assert errors[metric != "l2"] <= tolerance
+    assert not last_call(
+        tuned_to(decay, 0.1, Approximation(fuse=(16,))), xp.asarray(base), 0.0, out
+    ).redone
+
+
+@pytest.mark.parametrize(("kernel", "fuse"), [(decay, ()), (decay, (16,)), (weighed, ())])
+def test_each_index_is_checked_in_the_format_that_it_ran_in(xp, kernel, fuse):
+    half = Approximation(Split(fp32=0.5, fp16=0.5), fuse)
+    boundary = 2 * 16 * 1024 if fuse else 20 * 1024
+    for region, redone in (slice(boundary - 4000, boundary), True), (slice(boundary, None), False):
+        x, out = xp.zeros(N), xp.zeros(N if kernel is decay else 1)
+        x[region] = 1e-9
+        assert last_call(tuned_to(kernel, 0.5, half), x, 0.0, out).redone == redone
+
+
+def test_a_sample_of_zeros_vouches_for_nothing(xp):
+    x, out = xp.zeros(N), xp.zeros(N)
+    x[777] = 1e-9
+    assert last_call(tuned_to(decay, 0.1, FP16), x, 0.0, out).redone
+    assert out[777] == 1e-9
+
+
+def test_samples_of_a_total_do_not_all_misjudge_a_region_alike(xp, random):
+    for start in random.integers(N - N // 50, size=150):
+        x, total = xp.ones(N), xp.zeros(1)
+        x[start : start + N // 100 + start % 400] = 30
+        tuned_to(deposit, 3e-3, Approximation(discard=16))(x, total)
+        assert float(total[0]) == pytest.approx(float(x @ x), 3e-3)
 
 
 @pytest.mark.parametrize("at", [0, 12_345, N - 1])

@@ -45,7 +45,7 @@ TRUTHS = {
 def test_each_is_right_and_tunes_by_the_rewrite_that_suits_it(name):
     truth, rewrite = TRUTHS[name]
     kernel, arguments, metric = cases(np, 1)[name](
-        {"histogram": 32, "naive_bayes": 48, "kmeans": 4}.get(name, 1)
+        {"histogram": 48, "naive_bayes": 48, "kmeans": 4}.get(name, 1)
     )
     wanted, out = truth(*arguments), arguments[-1]
     tuned = hpcmix.tune(kernel, *arguments, tolerance=0.1, metric=metric)

@@ -123,10 +123,11 @@ def test_each_rewrite_says_why_it_does_not_apply(random, x):
 
 def test_what_no_sample_can_stand_for_stays_exact(x):
     @hpcmix.kernel(over="x")
-    def place(i, x, out):
-        out[(x[i] * N).astype(int) - N] = i
+    def place(i, x, cells, out):
+        cells[i] = (x[i] * N).astype(int) - N
+        out[cells[i]] = i
 
-    tuned = hpcmix.tune(place, x, np.zeros(N), tolerance=0.5)
+    tuned = hpcmix.tune(place, x, np.zeros(N, int), out=np.zeros(N), tolerance=0.5)
     assert "out is stored at subscripts that depend on floats" in tuned.tuning.reason
     tuned = hpcmix.tune(histogram, x, np.zeros(3, int), tolerance=0.5, metric="mismatch")
     assert "cannot vouch for its mismatch" in tuned.tuning.reason
