@@ -13,9 +13,9 @@ from hpcmix.core.errors import InputError
 from hpcmix.core.plan import Plan, current_plan
 from hpcmix.core.snapshot import Snapshot, contents
 from hpcmix.kernels.arguments import HOST, Described, describe, overlapping, plain
+from hpcmix.kernels.building import defined_at
 from hpcmix.kernels.definition import Definition
 from hpcmix.kernels.moving import moved, restore
-from hpcmix.kernels.program import defined_at
 from hpcmix.kernels.signature import Overlaps
 
 

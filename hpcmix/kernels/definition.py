@@ -10,9 +10,10 @@ from hpcmix.core.errors import InputError
 from hpcmix.core.split import Split
 from hpcmix.kernels.arguments import Described, signature_of, values_of
 from hpcmix.kernels.binding import Binding
+from hpcmix.kernels.building import defined_at, traced
 from hpcmix.kernels.captured import Watch, is_stale, watch
 from hpcmix.kernels.cuda.variant import Tiling
-from hpcmix.kernels.program import Program, defined_at, traced
+from hpcmix.kernels.program import Program
 from hpcmix.kernels.ready import Ready, ready
 from hpcmix.kernels.signature import Overlaps, Signature
 

@@ -16,6 +16,7 @@ from hpcmix.kernels.cuda.source import cuda_source
 from hpcmix.kernels.cuda.variant import Tiling, variant_for
 from hpcmix.kernels.definition import Definition
 from hpcmix.kernels.lower import lowered
+from hpcmix.kernels.ready import facts
 
 _FP64, _ANY_TILING = Split(), Tiling()
 
@@ -69,9 +70,10 @@ class Kernel:
         stop = stopwatch(site.xp) if logs else None
         ready.run(site.values)
         if stop:
-            narrowed = ready.shares.keys() - {"fp64"}
-            reason = "asked for" if narrowed else "kernels are FP64 unless a split says otherwise"
-            entry = KernelCall(**ready.facts(), reason=reason, elapsed=stop())
+            about, reason = facts(ready.binding, site.device, split), "asked for"
+            if about["method"] == "native":
+                reason = "kernels are FP64 unless a split says otherwise"
+            entry = KernelCall(**about, reason=reason, elapsed=stop())
             for log in logs:
                 log.append(entry)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from hpcmix.core.split import Math, Split
+from hpcmix.core.split import Split
 from hpcmix.kernels.arguments import HOST, describe, layouts_of, values_of
 from hpcmix.kernels.binding import Binding
 from hpcmix.kernels.blocks import blocks_by_format
@@ -20,36 +20,37 @@ class Ready(NamedTuple):
     """A call that has passed every check."""
 
     binding: Binding
-    device: int
     launches: list[Launch]
-    shares: dict[str, float]
-    math: Math
+    split: Split
 
     def run(self, values: Sequence[Any]) -> None:
         for launch in self.launches:
             launch(values)
 
-    def facts(self) -> dict[str, Any]:
-        """The fields of its KernelCall, but for the reason and the time."""
-        narrow = {name: share for name, share in self.shares.items() if name != "fp64"}
-        return {
-            "method": max(narrow, key=narrow.__getitem__, default="native"),
-            "bound": math.inf,
-            "planes": 0,
-            "levels": 0,
-            "certificate": None,
-            "native_share": 1 - sum(narrow.values()),
-            "symmetric": False,
-            "name": self.binding.program.name,
-            "device": "cpu" if self.device == HOST else "gpu",
-            "flops": self.binding.flops,
-            "shares": dict(self.shares),
-            "math": self.math,
-        }
+
+def facts(binding: Binding, device: int, split: Split) -> dict[str, Any]:
+    """The fields of a KernelCall, but for the reason and the time."""
+    found = blocks_by_format(split, binding.blocks)
+    shares = {str(each.format): len(each.listed) / binding.blocks for each in found}
+    narrow = {name: share for name, share in shares.items() if name != "fp64"}
+    return {
+        "method": max(narrow, key=narrow.__getitem__, default="native"),
+        "bound": math.inf,
+        "planes": 0,
+        "levels": 0,
+        "certificate": None,
+        "native_share": 1 - sum(narrow.values()),
+        "symmetric": False,
+        "name": binding.program.name,
+        "device": "cpu" if device == HOST else "gpu",
+        "flops": binding.flops,
+        "shares": shares,
+        "math": split.math,
+    }
 
 
 def ready(binding: Binding, device: int, split: Split, tiling: Tiling) -> Ready:
-    launches, shares = list[Launch](), {}
+    launches = list[Launch]()
     for blocks in blocks_by_format(split, binding.blocks):
         program = lowered(binding.program, blocks.format, split.math)
         if device == HOST:
@@ -61,10 +62,9 @@ def ready(binding: Binding, device: int, split: Split, tiling: Tiling) -> Ready:
         else:
             compiled = launcher(program, layouts_of(binding.values), tiling, device)
             launches.append(compiled.bound(binding, blocks))
-        shares[str(blocks.format)] = len(blocks.listed) / binding.blocks
     if binding.program.loops and len(launches) > 1 and device != HOST:
         launches = [side_by_side(launches, device)]
-    return Ready(binding, device, launches, shares, split.math)
+    return Ready(binding, launches, split)
 
 
 class Stage:

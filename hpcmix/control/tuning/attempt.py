@@ -110,7 +110,7 @@ class Attempt:
         self._main = Stage.of(main, device, variant.split, variant.tiling) if main.written else None
         checks = [stage for each in (self._totals, self._results) if each for stage in each.stages]
         self.stages = [self._main, *checks] if self._main else checks
-        """All that a run launches. The first has the variant's formats."""
+        """All that a run launches."""
 
     def _launch(self, values: list[Any], parts: dict[int, Array], more: list[Array]) -> None:
         if self._main:

@@ -19,6 +19,7 @@ from hpcmix.kernels.ir import WARP
 from hpcmix.kernels.moving import zeros
 from hpcmix.kernels.program import Program
 from hpcmix.kernels.ready import Stage
+from hpcmix.kernels.rewrites.fusion import fused
 from hpcmix.kernels.rewrites.sampling import row_shape, rowed, sampled
 from hpcmix.kernels.rewrites.spreading import can_spread, spread
 
@@ -53,18 +54,14 @@ class Cut(NamedTuple):
 
 def _ranges(binding: Binding, variant: Approximation) -> dict[Split, tuple[int, ...]]:
     """The flat indices that each format takes in the variant's own launch, if there are several."""
-    total = (
-        math.prod(map(ceil_div, binding.extents, variant.fuse)) if variant.fused else binding.total
+    total = math.prod(
+        fused(binding.program, variant.fuse).extents(binding.values[binding.program.over].shape)
     )
-    found = blocks_by_format(variant.split, ceil_div(total, BLOCK))
-    return {
-        Split.whole(each.format, variant.split.math): (
-            int(each.listed[0]) * BLOCK,
-            int(each.listed[-1] + 1) * BLOCK,
-        )
-        * (len(found) > 1)
-        for each in found
-    }
+    ranges: dict[Split, tuple[int, ...]] = {}
+    for each in (found := blocks_by_format(variant.split, ceil_div(total, BLOCK))):
+        ends = int(each.listed[0]) * BLOCK, int(each.listed[-1] + 1) * BLOCK
+        ranges[Split.whole(each.format, variant.split.math)] = ends if len(found) > 1 else ()
+    return ranges
 
 
 class Draw:
@@ -81,11 +78,8 @@ class Draw:
         long_sums: bool = False,
     ) -> None:
         ranges, tiling, shape = _ranges(binding, variant), variant.tiling, (cut.strata, cut.run)
-        self._program, self._rowed, self._indices = (
-            program,
-            rowed(program, wanted),
-            math.prod(shape),
-        )
+        self._program, self._rowed = program, rowed(program, wanted)
+        self._indices = math.prod(shape)
         self._shape, self._lanes = (cut.stride, np.broadcast_to(False, shape)), []
         drawing = sampled(program, wanted, variant.fuse, cut.stratified, len(ranges) > 1)
         if long_sums and can_spread(drawing):

@@ -41,20 +41,16 @@ def _narrower(half: str, now: Approximation) -> Approximation | None:
 
 def _rougher(now: Approximation) -> Approximation | None:
     halves = bool(now.split.fp16 or now.split.bf16)
-    policy = _after(
-        ("accurate", "fast", "approximate")[: 1 + now.narrowed + halves], now.split.math
-    )
+    policies = ("accurate", "fast", "approximate")[: 1 + now.narrowed + halves]
+    policy = _after(policies, now.split.math)
     return policy and replace(now, split=replace(now.split, math=policy))
 
 
 def _wider(axis: int, extents: tuple[int, ...], now: Approximation) -> Approximation | None:
     factors = list(now.fuse or [1] * len(extents))
     factors[axis] = _after(FACTORS, factors[axis])
-    return (
-        replace(now, fuse=tuple(factors))
-        if factors[axis] and factors[axis] <= extents[axis]
-        else None
-    )
+    fits = factors[axis] and factors[axis] <= extents[axis]
+    return replace(now, fuse=tuple(factors)) if fits else None
 
 
 def _why_not_narrowed(program: Program) -> str | None:
@@ -92,12 +88,8 @@ def knobs_for(
     yield "math", _why_no_policy(program) or [_rougher]
     bits = [0, *(each for each in BITS if not _why_no_packing(program, snapshots, each))]
     yield "packing", _why_no_packing(program, snapshots, BITS[-1]) or [partial(_turn, "bits", bits)]
-    yield (
-        "fusion",
-        why_not_fused(program) or [partial(_wider, a, extents) for a in range(len(extents))],
-    )
+    widenings: list[Knob] = [partial(_wider, axis, extents) for axis in range(len(extents))]
+    yield "fusion", why_not_fused(program) or widenings
     strides = [1, *(each for each in _STRIDES[1:] if not _why_no_discarding(binding, each))]
-    yield (
-        "discarding",
-        _why_no_discarding(binding, _STRIDES[1]) or [partial(_turn, "discard", strides)],
-    )
+    thinning = partial(_turn, "discard", strides)
+    yield "discarding", _why_no_discarding(binding, _STRIDES[1]) or [thinning]

@@ -21,6 +21,7 @@ from hpcmix.control.tuning.outcome import Measured, Tuning
 from hpcmix.control.tuning.tree import walk
 from hpcmix.core.split import Split
 from hpcmix.kernels.arguments import HOST
+from hpcmix.kernels.blocks import blocks_by_format
 from hpcmix.kernels.calling import Site, call
 from hpcmix.kernels.cuda.variant import Tiling
 from hpcmix.kernels.kernel import Kernel
@@ -80,9 +81,11 @@ class Search:
         attempt, packings = self._attempt(variant)
         attempt.run(self._rehearsal.scratch(self._rehearsal.values), packings, 0, math.inf)
         return sum(
-            share * work(ready.binding, format, ready.math)
+            len(blocks.listed)
+            / ready.binding.blocks
+            * work(ready.binding, blocks.format, ready.split.math)
             for ready in (stage.ready for stage in attempt.stages if stage.ready)
-            for format, share in ready.shares.items()
+            for blocks in blocks_by_format(ready.split, ready.binding.blocks)
         )
 
     def calls(self, variants: list[Approximation]) -> list[Callable[[], None]]:

@@ -22,7 +22,7 @@ from hpcmix.core.split import Split
 from hpcmix.kernels.arguments import HOST, Described, layouts_of
 from hpcmix.kernels.calling import Site, call
 from hpcmix.kernels.kernel import Kernel
-from hpcmix.kernels.ready import Ready, ready
+from hpcmix.kernels.ready import Ready, facts, ready
 from hpcmix.kernels.signature import Overlaps
 
 if TYPE_CHECKING:
@@ -33,7 +33,6 @@ _REHEARSAL_COST = 2.0  # of a variant beside the exact kernel, in exact calls
 
 
 class _Done(NamedTuple):
-    ready: Ready
     reason: str
     level: int = 0
     check: Literal["sample", "full"] | None = None
@@ -78,11 +77,10 @@ class Tuned:
             route = self._routes[key] = Route(binding, device, self.tuning, self.metric)
         return route, ready(binding, device, _FP64, route.tiling) if route.obstacle else None
 
-    def _exactly(self, site: Site, route: Route) -> Ready:
+    def _exactly(self, site: Site, route: Route, done: _Done) -> _Done:
         settings = site.described, site.shared, site.device, _FP64, route.tiling
-        exact = self.kernel.definition.ready(*settings)
-        exact.run(site.values)
-        return exact
+        self.kernel.definition.ready(*settings).run(site.values)
+        return done
 
     def _calibrated(self, site: Site, route: Route, state: Calibration) -> _Done:
         exact = Kernel(self.kernel.definition, _FP64, route.tiling)
@@ -96,25 +94,25 @@ class Tuned:
             level -= 1
         rehearsed = state.next_level - level + bool(level)
         self._state = state.after_full(level, 2 + rehearsed * _REHEARSAL_COST)
-        return _Done(self._exactly(site, route), f"a full check chose {self.variant}", check="full")
+        return self._exactly(site, route, _Done(f"a full check chose {self.variant}", check="full"))
 
     def _sampled(self, site: Site, route: Route, state: Calibration) -> _Done:
         level, tolerance = state.next_level, self.tuning.tolerance
         if not level or (cost := route.cost(site, level)) >= 1:
             self._state = state.after_sample(0, True, 1.0)
-            return _Done(self._exactly(site, route), TOO_SMALL if level else "it has backed off")
+            return self._exactly(site, route, _Done(TOO_SMALL if level else "it has backed off"))
         step, (attempt, packings) = self.tuning.path[level], route.attempt(site, level)
         bound = attempt.run(site.values, packings, self._calls, tolerance)
         passed = bound <= tolerance
         self._state = state.after_sample(level, passed, cost + (not passed))
-        if passed and (ran := attempt.stages[0].ready):
-            return _Done(ran, "its sample met the tolerance", level, "sample", bound)
+        if passed:
+            return _Done("its sample met the tolerance", level, "sample", bound)
         miss = f"may be off by {bound:.2g}" if bound < math.inf else "left its range"
-        return _Done(self._exactly(site, route), f"{step.variant} {miss}", 0, "sample", redone=True)
+        return self._exactly(site, route, _Done(f"{step.variant} {miss}", 0, "sample", redone=True))
 
     def _run(self, site: Site, route: Route) -> _Done:
         if reason := route.obstacle or (site.device != HOST and _why_not_waited_for(site)):
-            return _Done(self._exactly(site, route), reason)
+            return self._exactly(site, route, _Done(reason))
         state, self._calls = self._state, self._calls + 1
         return (self._calibrated if state.in_full else self._sampled)(site, route, state)
 
@@ -128,10 +126,11 @@ class Tuned:
             return
         stop = stopwatch(site.xp)
         with unrecorded():
-            ran, reason, level, check, error, redone = self._run(site, route)
-        variant, facts = str(self.tuning.path[level].variant), ran.facts()
-        facts.update(flops=bind(site.described, site.shared).flops, reason=reason, elapsed=stop())
-        entry = TunedCall(**facts, variant=variant, check=check, error=error, redone=redone)
+            reason, level, check, error, redone = self._run(site, route)
+        variant = self.tuning.path[level].variant
+        about = facts(bind(site.described, site.shared), site.device, variant.split)
+        about.update(variant=str(variant), check=check, error=error, redone=redone)
+        entry = TunedCall(**about, reason=reason, elapsed=stop())
         for log in logs:
             log.append(entry)
 
