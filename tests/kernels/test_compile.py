@@ -12,9 +12,14 @@ from hpcmix.control.sweep import stored_as
 from hpcmix.core import nvrtc
 from hpcmix.core.cache import cached
 from hpcmix.core.formats import DTYPES
+from hpcmix.kernels.arguments import describe, layouts_of, values_of
+from hpcmix.kernels.binding import Binding
 from hpcmix.kernels.cuda.launch import cubin, options
+from hpcmix.kernels.cuda.source import cuda_source
+from hpcmix.kernels.cuda.variant import Tiling, variant_for
 from tests.kernels.support import applying
 from tests.kernels.test_operations import PUBLIC, by_name, takes
+from tests.kernels.test_rewrites import attempted, count, long_sums, slope
 
 pytest.importorskip("cuda.bindings.nvrtc")
 CASES = cases(np, 64)
@@ -62,6 +67,24 @@ def test_every_operation_compiles_for_every_architecture(capability, format):
     arrays = np.ones(8), np.ones(8, "i1"), np.ones(8, int), np.ones((200, 8)), np.ones(1, int)
     source = everything.using(width=2).source(*arrays, compute=format)
     assert cubin(source, capability).startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize("capability", [80, 90, 120])
+def test_rewritten_programs_compile(monkeypatch, capability):
+    codes = []
+
+    def compile_instead(lowered, extents, uniforms, blocks, arguments):
+        layouts = layouts_of(Binding(lowered.program, values_of(describe(arguments)[0])).values)
+        source = cuda_source(lowered, variant_for(lowered, layouts, Tiling(width=4)))
+        codes.append(nvrtc.compiled(source, *options(capability), wanted="PTX").decode())
+
+    monkeypatch.setattr("hpcmix.kernels.ready.evaluate", compile_instead)
+    x, rough = np.ones((512, 512)), {"metric": "l2", "split": hpcmix.Split(fp32=0.5, fp16=0.5)}
+    attempted(slope, hpcmix.prepare(x), np.ones(x.shape, "u1"), fuse=(2, 4), bits=4, **rough)
+    attempted(count, x.astype("u1"), np.zeros(9, int), metric="l2", discard=4)
+    attempted(long_sums, x, x.copy(), **rough)
+    for instruction in ("st.global.v4", "atom.shared.add", "shfl.sync", "f16x2", "%ctaid.y"):
+        assert any(instruction in code for code in codes)
 
 
 @pytest.mark.parametrize("format", ["e4m3", "e5m2"])

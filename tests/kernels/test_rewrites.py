@@ -155,7 +155,7 @@ def _shifted(index, x, out):
 
 
 @hpcmix.kernel(over="x")
-def _long_sums(index, x, out):
+def long_sums(index, x, out):
     def term(j):
         inner = hpcmix.sum(2, lambda k: x[j, k])
         return inner * x[index] ** 4, x[j, 0] > x[index]
@@ -166,10 +166,10 @@ def _long_sums(index, x, out):
 
 def test_long_sums_are_shared_by_a_warp_in_the_exact_sample(xp, random):
     x, exact = random.uniform(1, 2, (1200, 7)), np.zeros((1200, 7))
-    _long_sums(x, exact)
-    assert _long_sums.bind(x, exact).flops > 1024 * x.size
+    long_sums(x, exact)
+    assert long_sums.bind(x, exact).flops > 1024 * x.size
     bound = attempted(
-        _long_sums, xp.asarray(x), out := xp.zeros(x.shape), metric="l2", split=Split(fp32=1)
+        long_sums, xp.asarray(x), out := xp.zeros(x.shape), metric="l2", split=Split(fp32=1)
     )
     assert 0 < relative_error(to_host(out), exact) <= bound < 1e-6
 

@@ -95,7 +95,8 @@ def _alone(case: Case, knob: Name, baseline: float) -> str:
     arguments = [hpcmix.prepare(first) if knob == "packing" else first, *rest]
     options: Any = {"tolerance": TOLERANCE, "metric": case.metric, "knobs": (knob, "shape")}
     tuning = hpcmix.tune(case.kernel, *arguments, **options).tuning
-    rough = [t for t in tuning.trials if t.error and not math.isnan(t.speedup)]
+    timed = (trial for trial in tuning.trials if not math.isnan(trial.speedup))
+    rough = (trial for trial in timed if replace(trial.variant, tiling=Tiling()) != EXACT)
     best = max(rough, key=lambda trial: trial.speedup, default=None)
     return f"{knob} {f'{best.speedup * baseline / tuning.seconds:.2f}x' if best else 'none'}"
 
