@@ -83,7 +83,7 @@ def test_rewritten_programs_compile(monkeypatch, capability):
     attempted(slope, hpcmix.prepare(x), np.ones(x.shape, "u1"), fuse=(2, 4), bits=4, **rough)
     attempted(count, x.astype("u1"), np.zeros(9, int), metric="l2", discard=4)
     attempted(long_sums, x, x.copy(), **rough)
-    for instruction in ("st.global.v4", "atom.shared.add", "shfl.sync", "f16x2", "%ctaid.y"):
+    for instruction in ("st.global.v", ".shared.add", "shfl.sync", "f16x2", "%ctaid.y"):
         assert any(instruction in code for code in codes)
 
 

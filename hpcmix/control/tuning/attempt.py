@@ -9,6 +9,7 @@ from typing import Any, cast
 from hpcmix.control.metrics import Metric
 from hpcmix.control.tuning.approximation import Approximation
 from hpcmix.control.tuning.draws import seeds_for
+from hpcmix.control.tuning.estimate import why_not_estimated
 from hpcmix.control.tuning.results import LEAST_INDICES, ResultCheck
 from hpcmix.control.tuning.totals import PARTS, Totals
 from hpcmix.core.arrays import Array, on_gpu
@@ -33,8 +34,8 @@ _URGENT = -1  # so that a sample does not wait for the whole launch
 
 def why_not_checked(binding: Binding, metric: Metric) -> str | None:
     program = binding.program
-    if metric == "max":
-        return "no sample can vouch for a maximum, and a full check costs more than exact results"
+    if (program.results or metric == "max") and (reason := why_not_estimated(metric)):
+        return reason
     if binding.total < LEAST_INDICES:
         return f"with under {LEAST_INDICES} indices, a sample costs more than it could save"
     for at in program.totals:

@@ -19,6 +19,7 @@ GROUPS = 16
 
 _STANDARD_ERRORS = 3
 _UNSEEN = 5
+_PROBED = 512
 
 
 def is_abrupt(metric: Metric, dtype: np.dtype[Any], fused: bool) -> bool:
@@ -28,6 +29,19 @@ def is_abrupt(metric: Metric, dtype: np.dtype[Any], fused: bool) -> bool:
 def rows_needed(metric: Metric, tolerance: float) -> float:
     """For the abrupt errors that a sample misses to be well within the tolerance."""
     return 8 * _UNSEEN / max(tolerance, 1e-100) ** (2 if metric == "l2" else 1)
+
+
+def why_not_estimated(metric: Metric) -> str | None:
+    """A user's function is tried on made-up errors, to see whether it acts as a mean does."""
+    if not additive(metric):
+        exact = np.tile([1.0, 2.0], _PROBED)
+        one, half = (exact + 0.5 * (np.arange(len(exact)) % step == 0) for step in (len(exact), 2))
+        few, many = (error_of(metric, found, exact) for found in (one, half))
+        if few >= many > 0:
+            return "no sample can vouch for a maximum, and a full check costs more than it saves"
+        if error_of(metric, np.tile(half, 4), np.tile(exact, 4)) > 1.5 * many:
+            return "the metric grows with the number of entries, so a sample would understate it"
+    return None
 
 
 def _standard_errors(without: list[float]) -> float:

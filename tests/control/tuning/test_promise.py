@@ -204,7 +204,10 @@ def test_a_users_metric_checks_totals_too(xp, random):
 
 
 def test_a_failing_metric_loses_no_input(xp):
-    tuned, x = tuned_to(step, 0.1, FP16, metric=lambda found, exact: 1 / 0), xp.ones(N)
+    def failing(found, exact):
+        return 0 / float(found[0] - 1.25)
+
+    tuned, x = tuned_to(step, 0.1, FP16, metric=failing), xp.ones(N)
     with pytest.raises(ZeroDivisionError):
         tuned(x)
     assert (x == 1).all()

@@ -78,6 +78,8 @@ def test_bf16_is_taken_where_fp16_overflows(x):
     [
         (N, {"tolerance": 1e-12}, "no approximation meets 1e-12, so it is exact"),
         (N, {"metric": "max"}, "no sample can vouch for a maximum"),
+        (N, {"metric": lambda a, b: abs(a / b - 1).max()}, "no sample can vouch for a maximum"),
+        (N, {"metric": lambda a, b: np.linalg.norm(a - b)}, "grows with the number of entries"),
         (N, {"knobs": ["discarding"]}, "no approximation applies"),
         (100, {}, "with under 8192 indices"),
         (0, {}, "with under 8192 indices"),
