@@ -102,6 +102,11 @@ def ceil_div(count: int, size: int) -> int:
     return -(-count // size)
 
 
+def power_within(most: int) -> int:
+    """The largest power of two that is at most this, or 1."""
+    return 1 << max(most, 1).bit_length() - 1
+
+
 def even_run(count: int, most: int) -> int:
     """The size of the fewest equal runs of at most `most`, or of single items if that is less."""
     return ceil_div(count, ceil_div(count, max(1, most)))

@@ -8,6 +8,7 @@ from typing import Literal, TypeAlias, get_args
 import numpy as np
 import numpy.typing as npt
 
+from hpcmix.core.arrays import ceil_div, power_within
 from hpcmix.core.checks import check_choice
 from hpcmix.core.errors import InputError
 
@@ -76,9 +77,8 @@ class Split:
                     f"of {BLOCK} indices"
                 )
             return np.frombuffer(self.blocks, np.uint8)
-        run = 1 << max(count // _SCATTERED_RUNS, 1).bit_length() - 1
-        run = run if self.order == "scattered" else 1
-        runs = -(-count // run)
+        run = power_within(count // _SCATTERED_RUNS) if self.order == "scattered" else 1
+        runs = ceil_div(count, run)
         ends = np.rint(np.cumsum([self.bf16, self.fp16, self.fp32]) * runs).clip(0, runs)
         codes = np.array([3, 2, 1, 0], np.uint8).repeat(np.diff([0, *ends, runs]).astype(int))
         if self.order == "scattered":

@@ -14,7 +14,7 @@ from hpcmix.kernels.trace import Tracer, active, users_line
 
 def _check_races(program: Program) -> None:
     for array in program.written:
-        uses, name = [n for n in program.accesses if n.data == array], program.name_of(array)
+        uses, name = program.accesses_of(array), program.name_of(array)
         kinds = {node.op for node in uses}
         if program.owned(array) is not None or kinds == {"atomic_add"}:
             continue

@@ -61,6 +61,9 @@ class Program:
     def written(self) -> list[int]:
         return sorted({node.data for node in self.accesses if node.op in EFFECTS})
 
+    def accesses_of(self, array: int) -> list[Node]:
+        return [node for node in self.accesses if node.data == array]
+
     def name_of(self, array: int) -> str:
         return self.signature.arguments[array].name
 
@@ -80,7 +83,7 @@ class Program:
 
     def owned(self, array: int) -> tuple[int, ...] | None:
         """The axes by which each entry of the array belongs to one index alone, if any do."""
-        found = {own_axes(node, self.rank) for node in self.accesses if node.data == array}
+        found = {own_axes(node, self.rank) for node in self.accesses_of(array)}
         return found.pop() if len(found) == 1 else None
 
     @cached_property
@@ -102,7 +105,7 @@ class Program:
                     c: [a, b] for c, a, b in zip(loop.carried, loop.inits, loop.nexts, strict=False)
                 }
             elif node.op == "load" and node.data in self.written:
-                hidden[node] = [n for n in self.accesses if n.data == node.data and n.op in EFFECTS]
+                hidden[node] = [n for n in self.accesses_of(node.data) if n.op in EFFECTS]
         found, waiting = set[Node](), list(nodes)
         while waiting:
             if (node := waiting.pop()) not in found:
@@ -116,7 +119,7 @@ class Program:
         return self.sources(node.data.count for node in walk(self.body) if node.op == "loop")
 
     def uses(self, array: int) -> set[str]:
-        return {node.op for node in self.accesses if node.data == array}
+        return {node.op for node in self.accesses_of(array)}
 
     @cached_property
     def totals(self) -> list[int]:
@@ -130,7 +133,7 @@ class Program:
 
     def has_fixed_places(self, array: int) -> bool:
         """Whether every index uses the same entries of its part, whatever the data."""
-        nodes = [node for node in self.accesses if node.data == array]
+        nodes = self.accesses_of(array)
         others = [
             s
             for n in nodes

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from hpcmix.control.metrics import Metric, Sums, additive, error_of, ratio
-from hpcmix.core.arrays import Array, to_host
-from hpcmix.core.formats import DTYPES, FORMATS
-from hpcmix.kernels.moving import copied, raw
+from hpcmix.core.arrays import Array
+from hpcmix.core.formats import FORMATS
+from hpcmix.kernels.moving import copied
 
 GROUPS = 16
 
@@ -76,9 +76,8 @@ class Estimate:
         """That one entry could have."""
         if self._metric == "mismatch":
             return 1.0
-        dtype = DTYPES[FORMATS[exact.dtype]] if exact.dtype in FORMATS else exact.dtype
-        values = to_host(raw(exact[: self._drawn * self._row])).view(dtype)
-        jump = max(float(values.max()) - float(values.min()), dtype not in FORMATS)
+        values = copied(exact[: self._drawn * self._row], gpu=False)
+        jump = max(float(values.max()) - float(values.min()), values.dtype not in FORMATS)
         if self._metric == "l2":
             return jump * scale * jump * scale
         return ratio(jump, float(abs(values.astype(float)).min()))

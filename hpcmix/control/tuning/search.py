@@ -112,7 +112,7 @@ class Search:
                 self._judge(_usual(variant))
             self.errors[variant] = self.errors.get(_usual(variant), 0.0)
         new = [v for v in variants if v not in self.costs and self._misses[_usual(v)] is not None]
-        if self._site.device == HOST:
+        if self._site.device == HOST or not new:  # which needs no scratch
             costs = [self._modelled(each) if each != EXACT else work(self.binding) for each in new]
         else:
             compile_all(calls := self.calls(new))

@@ -24,7 +24,7 @@ import numpy as np
 from hpcmix.control.metrics import SAFE, Metric, error_of
 from hpcmix.control.tuning.approximation import Approximation
 from hpcmix.control.tuning.draws import Cut, Draw, strata
-from hpcmix.core.arrays import Array, namespace, to_host
+from hpcmix.core.arrays import Array, namespace, power_within, to_host
 from hpcmix.core.split import Split
 from hpcmix.kernels.binding import Binding
 from hpcmix.kernels.cuda.variant import Tiling
@@ -55,7 +55,7 @@ def _run_length(binding: Binding, stride: int) -> int:
     if binding.program.loops:
         return 1
     most = min(binding.total // (stride * _PLENTY_OF_STRATA), binding.extents[-1], _LONGEST_RUN)
-    return 1 << max(most, 1).bit_length() - 1
+    return power_within(most)
 
 
 def _result(parts: Sequence[Any], thinned: bool, stride: int) -> Any:

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from hpcmix.core.arrays import power_within
 from hpcmix.kernels.ir import NARROW_INT, Node
 from hpcmix.kernels.program import Program
 from hpcmix.kernels.signature import Layout
@@ -33,7 +34,7 @@ def is_reduction(add: Node) -> bool:
 def tables_for(program: Program, arrays: dict[int, Layout]) -> tuple[Table, ...]:
     total, room, found = math.prod(program.extents(arrays[program.over].shape)), SHARED_BYTES, []
     for array in program.totals:
-        layout, adds = arrays[array], [node for node in program.accesses if node.data == array]
+        layout, adds = arrays[array], program.accesses_of(array)
         size = 4 if layout.dtype.kind == "i" else layout.dtype.itemsize
         before, spanned = (end // layout.dtype.itemsize for end in layout.span)
         if before or not 0 < spanned * _LEAST_INDICES <= total or all(map(is_reduction, adds)):
@@ -41,7 +42,7 @@ def tables_for(program: Program, arrays: dict[int, Layout]) -> tuple[Table, ...]
         entries = min(1 << (spanned - 1).bit_length(), room // size & -32)
         if spanned <= entries:
             fitting = min(_COPIED_BYTES // len(program.totals), room) // (entries * size)
-            copies = min(1 << max(fitting, 1).bit_length() - 1, _MOST_COPIES)
+            copies = min(power_within(fitting), _MOST_COPIES)
             most = sum(add.args[-2].reach for add in adds) * 2 * MOST_INDICES
             small = most < NARROW_INT and all(add in program.body for add in adds)
             found.append(Table(array, copies, entries, copies * entries * size, small))

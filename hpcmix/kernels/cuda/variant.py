@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from hpcmix.core.arrays import power_within
 from hpcmix.core.checks import check_choice
 from hpcmix.core.formats import DTYPES, HALVES
 from hpcmix.kernels.cuda.tables import Table, tables_for
@@ -77,7 +78,7 @@ def _usual_width(lowered: Lowered, sizes: list[int], total: int) -> int:
             most = min(most, 4 * least)
         if any(node.op == "atomic_add" for node in nodes):
             most = max(most, 4)
-    return max(least, min(most, 1 << max(total // _BUSY, 1).bit_length() - 1))
+    return max(least, min(most, power_within(total // _BUSY)))
 
 
 def variant_for(lowered: Lowered, layouts: tuple[Layout | None, ...], tiling: Tiling) -> Variant:

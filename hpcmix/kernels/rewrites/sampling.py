@@ -43,10 +43,6 @@ def why_not_sampled(program: Program) -> str | None:
     return None
 
 
-def _stores(program: Program, array: int) -> list[Node]:
-    return [node for node in program.accesses if node.data == array]
-
-
 def _other_axes(program: Program, array: int) -> list[int]:
     own = program.owned(array) or ()
     return [axis for axis in range(program.signature.arguments[array].ndim) if axis not in own]
@@ -56,7 +52,7 @@ def row_shape(program: Program, array: int, shape: tuple[int, ...]) -> tuple[int
     """What one index has of an array of this shape: its own entries, or one for each store."""
     if program.owned(array):
         return tuple(shape[axis] for axis in _other_axes(program, array))
-    return (len(_stores(program, array)),)
+    return (len(program.accesses_of(array)),)
 
 
 def rowed(program: Program, wanted: tuple[int, ...]) -> list[int]:
@@ -129,7 +125,7 @@ class _Sampling(Replay):
 
     def _in_row(self, node: Node, subscripts: list[Value]) -> list[Any]:
         if not self.program.owned(node.data):
-            return [self._row, _stores(self.program, node.data).index(node)]
+            return [self._row, self.program.accesses_of(node.data).index(node)]
         return [self._row, *(subscripts[axis] for axis in _other_axes(self.program, node.data))]
 
     def index(self, axis: int) -> Value:
