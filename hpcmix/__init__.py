@@ -14,19 +14,21 @@ from hpcmix.core.errors import (
     InputError,
     StorageError,
 )
-from hpcmix.core.plan import precision
+from hpcmix.core.plan import planned, precision
 from hpcmix.core.record import Call, KernelCall, TunedCall, record
 from hpcmix.core.split import Split
 from hpcmix.products.matmul import exponent_span, gemm, matmul, prepare
 from hpcmix.products.prepared import Prepared
 
 if TYPE_CHECKING:
-    from hpcmix.cluster.controller import Progress
-    from hpcmix.cluster.job import Answer, Job, Outlook, Solver, Source
+    from hpcmix.cluster.job import Answer, Job, Solver, Source
+    from hpcmix.cluster.ledger import Progress
+    from hpcmix.cluster.own_loop import Controller
     from hpcmix.cluster.result import Result
     from hpcmix.cluster.run import run
     from hpcmix.cluster.shard import RowMatrix, Shard
     from hpcmix.control.assignment import assign
+    from hpcmix.control.balance.outlook import Corrected, Kept, Narrowed, Outlook
     from hpcmix.control.bisection import Bisecting, bisect
     from hpcmix.control.sweep import Trial, sweep
     from hpcmix.control.tuning.tuned import Tuned, tune
@@ -35,6 +37,7 @@ if TYPE_CHECKING:
     from hpcmix.kernels.kernel import Kernel, kernel
     from hpcmix.kernels.language import atomic_add, loop, sum
     from hpcmix.solvers.density import Density
+    from hpcmix.solvers.eigs import Eigs
     from hpcmix.solvers.hotspot import Hotspot
     from hpcmix.solvers.nbody import Nbody
 
@@ -42,12 +45,14 @@ __version__ = "0.1.0"
 
 # These need SciPy, h5py, pydantic or ml_dtypes, so they are imported when first used.
 _LAZY = {
-    "cluster.controller": ("Progress",),
-    "cluster.job": ("Answer", "Job", "Outlook", "Solver", "Source"),
+    "cluster.job": ("Answer", "Job", "Solver", "Source"),
+    "cluster.ledger": ("Progress",),
+    "cluster.own_loop": ("Controller",),
     "cluster.result": ("Result",),
     "cluster.run": ("run",),
     "cluster.shard": ("RowMatrix", "Shard"),
     "control.assignment": ("assign",),
+    "control.balance.outlook": ("Corrected", "Kept", "Narrowed", "Outlook"),
     "control.bisection": ("Bisecting", "bisect"),
     "control.sweep": ("Trial", "sweep"),
     "control.tuning.tuned": ("Tuned", "tune"),
@@ -56,6 +61,7 @@ _LAZY = {
     "kernels.kernel": ("Kernel", "kernel"),
     "kernels.language": ("atomic_add", "loop", "sum"),
     "solvers.density": ("Density",),
+    "solvers.eigs": ("Eigs",),
     "solvers.hotspot": ("Hotspot",),
     "solvers.nbody": ("Nbody",),
 }
@@ -66,14 +72,19 @@ __all__ = [
     "Bisecting",
     "Call",
     "ClusterError",
+    "Controller",
+    "Corrected",
     "Density",
     "DeviceError",
+    "Eigs",
     "Hotspot",
     "HpcmixError",
     "InputError",
     "Job",
+    "Kept",
     "Kernel",
     "KernelCall",
+    "Narrowed",
     "Nbody",
     "Outlook",
     "Prepared",
@@ -98,6 +109,7 @@ __all__ = [
     "load",
     "loop",
     "matmul",
+    "planned",
     "precision",
     "prepare",
     "record",

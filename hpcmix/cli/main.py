@@ -36,7 +36,7 @@ def _assignment(text: str) -> tuple[str, Any]:
     key, equals, value = (part.strip() for part in text.partition("="))
     if not (key and equals):
         raise InputError(f"--set {text!r} must have the form KEY=VALUE")
-    if key in ("out", "workers", "client", "progress"):
+    if key in ("out", "workers", "client", "progress", "replay"):
         raise InputError(f"--set {key}: that is not a key of a job file; see hpcmix run --help")
     try:
         return key, tomllib.loads(f"value = {value}")["value"]
@@ -46,7 +46,10 @@ def _assignment(text: str) -> tuple[str, Any]:
 
 @app.command()
 def run(
-    job: Annotated[str, typer.Argument(help="A TOML job file, or density, hotspot or nbody.")],
+    job: Annotated[
+        str,
+        typer.Argument(help="A TOML job file; density, eigs, hotspot or nbody; or file.py:Class."),
+    ],
     out: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="The output directory.", show_default="results/JOB"),
@@ -58,6 +61,10 @@ def run(
     workers: Annotated[
         int, typer.Option(min=0, metavar="N", help="Run on N CPU workers for each rank.")
     ] = 0,
+    replay: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Follow the plans of the run in DIR, to the same bits."),
+    ] = None,
 ) -> None:
     """Run a job, or resume it, and write DIR/result.h5. Works alone, under mpiexec or srun."""
     import hpcmix
@@ -67,7 +74,9 @@ def run(
     with _reported():
         overrides = dict(map(_assignment, assignments or []))
         with progress_display(shown=launcher_rank() == 0) as show:
-            result = hpcmix.run(job, out=out, workers=workers, progress=show, **overrides)
+            result = hpcmix.run(
+                job, out=out, workers=workers, progress=show, replay=replay, **overrides
+            )
         if launcher_rank() == 0:
             typer.echo(summary(result))
 
@@ -88,6 +97,9 @@ def bench(
     tuning: Annotated[
         bool, typer.Option("--tuning", help="Time the six tuned kernels instead. It needs a GPU.")
     ] = False,
+    jobs: Annotated[
+        bool, typer.Option("--jobs", help="Time eigs, density and nbody to solution instead.")
+    ] = False,
     exhaustive: Annotated[
         bool, typer.Option("--exhaustive", help="With --tuning, time every variant too.")
     ] = False,
@@ -105,7 +117,7 @@ def bench(
     from hpcmix.cli.bench.tuning.table import tuning_tables
 
     with _reported():
-        lines = benchmark(size, only or [], hamiltonian, occupied, seconds)
+        lines = benchmark(size, only or [], hamiltonian, occupied, seconds, jobs)
         if kernels or tuning:
             lines = chain(
                 kernel_tables(only or [], seconds) if kernels else (),

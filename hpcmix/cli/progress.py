@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.text import Text
 
-from hpcmix.cluster.controller import Progress
+from hpcmix.cluster.ledger import Progress
 
 _LOG_SECONDS = 5.0
 
@@ -31,7 +31,7 @@ def describe(state: Progress) -> str:
     if state.residual is not None:
         parts.append(f"residual {state.residual:.1e}")
     parts += [arithmetic(state.method, state.planes), rate(state.flops_per_second)]
-    return "  ".join(parts)
+    return "  ".join(parts + [state.verdict] * (state.verdict != "kept"))
 
 
 class _Log:

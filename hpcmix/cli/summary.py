@@ -30,9 +30,12 @@ def _arithmetic(result: Result) -> str:
 
 
 def _steps(result: Result) -> str:
-    text = str(sum(entry["reports"][0]["steps"] for entry in result.rounds))
+    kept = [entry for entry in result.rounds if entry.get("verdict") != "rolled back"]
+    text = str(sum(entry["reports"][0]["steps"] for entry in kept))
     if (attempts := max((entry["attempt"] for entry in result.rounds), default=1)) > 1:
         text += f" in {attempts} attempts"
+    if undone := len(result.rounds) - len(kept):
+        text += f", {undone} round{'s' * (undone > 1)} rolled back"
     if result.resumed_at is not None:
         text += f", resumed after step {result.resumed_at}"
     return f"{text}, on {result.shards} {result.device.upper()} shard{'s' * (result.shards > 1)}"

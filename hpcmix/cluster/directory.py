@@ -2,6 +2,7 @@
 
 import fcntl
 import json
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import reduce
@@ -12,8 +13,11 @@ from typing import Any
 from hpcmix.cluster.checkpoint import Checkpoints, Manifest, read_manifest
 from hpcmix.cluster.files import writing
 from hpcmix.cluster.jobfile import Order
+from hpcmix.cluster.journal import Journal
+from hpcmix.cluster.replay import Script
 from hpcmix.cluster.result import Result, read_result
-from hpcmix.core.errors import StorageError
+from hpcmix.cluster.world import World
+from hpcmix.core.errors import InputError, StorageError
 
 
 def identity_of(order: Order, digests: Sequence[dict[str, int]]) -> dict[str, Any]:
@@ -48,8 +52,15 @@ class Directory:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.result = path / "result.h5"
+        self.unconverged = path / "unconverged.h5"
+        self.journal = Journal(path)
         self.draft = path / "result.h5.draft"
         self.checkpoints = Checkpoints(path)
+
+    @classmethod
+    def agreed(cls, world: World, path: str | os.PathLike[str]) -> "Directory":
+        """Rank 0's, since ranks may have different working directories."""
+        return cls(world.on_root(Path(path).expanduser().absolute))
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -65,6 +76,13 @@ class Directory:
                     raise StorageError(f"another run is writing to {self.path}") from None
             yield
 
+    def script(self, identity: dict[str, Any]) -> Script:
+        """For replaying the run that was made here."""
+        heading, rounds = self.journal.read()
+        if differences := "; ".join(_differences(heading.identity, identity)):
+            raise InputError(f"{self.path} cannot be replayed: it is another job ({differences})")
+        return Script(self.path, heading, rounds)
+
     def _require_same(self, stored: dict[str, Any], wanted: dict[str, Any]) -> None:
         if differences := list(_differences(stored, wanted)):
             raise StorageError(
@@ -73,6 +91,8 @@ class Directory:
             )
 
     def finished(self, identity: dict[str, Any]) -> Result | None:
+        if self.unconverged.exists():
+            read_result(self.unconverged)  # someone else's file of this name must not be replaced
         if not self.result.exists():
             return None
         result = read_result(self.result)

@@ -20,6 +20,8 @@ from pydantic import (
 )
 
 from hpcmix.cluster.shard import RowMatrix, Shard
+from hpcmix.control.balance.outlook import Outlook
+from hpcmix.core.arrays import Array
 from hpcmix.core.errors import InputError
 
 
@@ -79,21 +81,9 @@ class Checked(BaseModel):
 
 
 @dataclass(frozen=True)
-class Outlook:
-    """Where a solver stands before its next step. It must be the same on every shard."""
-
-    phase: str
-    steps_left: int
-    """A forecast; 0 if and only if the solver has finished."""
-    sensitivity: float = 1.0
-    """The error left in the result for each unit of the step's rtol, with bound="norm"."""
-    residual: float | None = None
-
-
-@dataclass(frozen=True)
 class Answer:
-    values: dict[str, RowMatrix | float]
-    """The datasets of result.h5."""
+    values: dict[str, RowMatrix | Array | float]
+    """The datasets of result.h5. Any but a `RowMatrix` is the same on every shard."""
     error: float
     """Measured by the final check, in the terms of `tolerance`. The worst shard's counts."""
     checks: dict[str, float]
@@ -109,14 +99,21 @@ class Solver(ABC):
 
     @abstractmethod
     def begin(self) -> None:
-        """Set `state` afresh. This is called again if an attempt misses the tolerance."""
+        """Set `state` afresh."""
+
+    def again(self) -> None:
+        """Make ready for a more precise attempt, after the answer has failed its check."""
+        self.begin()
 
     @abstractmethod
     def outlook(self) -> Outlook: ...
 
     @abstractmethod
-    def step(self) -> None:
-        """Take one step, under the ambient plan."""
+    def step(self) -> Mapping[str, float] | None:
+        """Take one step, under the ambient plan.
+
+        Returns the error that it measured on this shard at each `Narrowed` site, if it has any.
+        """
 
     @abstractmethod
     def finish(self) -> Answer:

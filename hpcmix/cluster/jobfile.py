@@ -1,24 +1,18 @@
 """Turning a job file, a built-in name or a `Job`, with any overrides, into what is to be run."""
 
 import os
-import pkgutil
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import Field
 
 from hpcmix.cluster.job import Checked, Job, unknown_key
+from hpcmix.cluster.plugins import BUILT_IN, file_of, import_file, job_class, job_name, named_jobs
 from hpcmix.core.errors import InputError
 from hpcmix.core.plan import Device, Method
-
-BUILT_IN = {
-    "density": "hpcmix.solvers.density:Density",
-    "hotspot": "hpcmix.solvers.hotspot:Hotspot",
-    "nbody": "hpcmix.solvers.nbody:Nbody",
-}
 
 
 class Settings(Checked):
@@ -41,24 +35,26 @@ class Order:
     job: Job
     settings: Settings
 
-
-def _job_class(name: str) -> type[Job]:
-    if name not in BUILT_IN and ":" not in name:
-        raise InputError(f'job = {name!r} is not one of {list(BUILT_IN)}, nor "module:Class"')
-    try:
-        found = pkgutil.resolve_name(BUILT_IN.get(name, name))
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(
-            f"job = {name!r} cannot be imported ({error}): is it on PYTHONPATH?"
-        ) from error
-    if not (isinstance(found, type) and issubclass(found, Job)):
-        raise InputError(f"job = {name!r} is not a subclass of hpcmix.Job")
-    return found
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A worker must import a plugin's file before it can unpickle the job.
+        file = file_of(type(self.job))
+        return _arrived, (_Imported(file), self.label, self.job, self.settings)
 
 
-def job_name(job: Job) -> str:
-    path = f"{type(job).__module__}:{type(job).__qualname__}"
-    return next((name for name, target in BUILT_IN.items() if target == path), path)
+class _Imported(NamedTuple):
+    file: Path | None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return (_import, (self.file,))
+
+
+def _import(file: Path | None) -> None:
+    if file:
+        import_file(file)
+
+
+def _arrived(_: None, label: str, job: Job, settings: Settings) -> Order:
+    return Order(label, job, settings)
 
 
 def _sort_overrides(overrides: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -85,12 +81,12 @@ def _from_file(path: Path, settings: dict[str, Any], parameters: dict[str, Any])
     try:
         content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
         if "job" not in content:
-            raise InputError(f"job is missing; the built-in jobs are {list(BUILT_IN)}")
-        kind = _job_class(str(content["job"]))
+            raise InputError(f"job is missing; the built-in jobs are {list(named_jobs())}")
+        kind = job_class(str(content["job"]), path.parent)
         for key in content:
             if key in kind.model_fields.keys() - Settings.model_fields:
                 raise InputError(f"{key} is a parameter, so it belongs under [parameters]")
-        checked = Settings(**content | settings)
+        checked = Settings(**content | settings | {"job": job_name(kind)})
         written = {
             key: path.parent / os.path.expanduser(value)
             if key in kind.sources() and isinstance(value, str)
@@ -100,7 +96,7 @@ def _from_file(path: Path, settings: dict[str, Any], parameters: dict[str, Any])
         return Order(path.stem, _build(kind, written | parameters), checked)
     except FileNotFoundError:
         raise InputError(
-            f"{path}: no such job file; the built-in jobs are {list(BUILT_IN)}"
+            f"{path}: no such job file; the built-in jobs are {list(named_jobs())}"
         ) from None
     except (OSError, UnicodeError, tomllib.TOMLDecodeError) as error:
         raise InputError(f"{path} cannot be read as TOML in UTF-8: {error}") from error
@@ -113,12 +109,15 @@ def read_order(job: str | os.PathLike[str] | Job, overrides: Mapping[str, Any]) 
     if fixed := sorted(settings.keys() & {"job", "parameters"}):
         raise InputError(f"{fixed[0]} cannot be overridden; give each parameter by its own name")
     if isinstance(job, Job):
-        name = job_name(job)
+        name = job_name(type(job))
         job = _build(type(job), dict(job) | parameters)
         return Order(type(job).__name__.lower(), job, Settings(job=name, **settings))
-    if job not in BUILT_IN:
+    name = os.fspath(job)
+    is_class = name.rpartition(":")[2].isidentifier() and ":" in name and not Path(name).exists()
+    if not (is_class or name in BUILT_IN or name in named_jobs()):
         return _from_file(Path(job), settings, parameters)
-    kind = _job_class(str(job))
+    kind = job_class(name, Path())
     if not kind.sources() & parameters.keys():
         parameters = kind.example() | parameters
-    return Order(str(job), _build(kind, parameters), Settings(job=job, **settings))
+    label = kind.__name__.lower() if is_class else name
+    return Order(label, _build(kind, parameters), Settings(job=job_name(kind), **settings))

@@ -42,8 +42,14 @@ class Result:
     """Each round's attempt, phase and plan, and every shard's report."""
     resumed_at: int | None
     """The number of steps that came from a checkpoint."""
+    obstacle: str | None = None
+    """Why the tolerance was not met, if it was not."""
     reused: bool = False
     """Whether the directory held this result already, so that nothing was run."""
+
+    @property
+    def converged(self) -> bool:
+        return self.obstacle is None
 
     @contextmanager
     def _open(self) -> Iterator[h5py.File]:
@@ -61,7 +67,7 @@ class Result:
             return {name: item.shape for name, item in file.items() if name != _ACCOUNT}
 
 
-def write_values(draft: Path, values: dict[str, RowMatrix | float], first: bool) -> None:
+def write_values(draft: Path, values: dict[str, Any], first: bool) -> None:
     """Add one shard's rows. Shards take turns, and the first creates the file."""
     with hdf5_draft(draft, "w" if first else "r+") as file:
         for name, value in values.items():
@@ -69,7 +75,7 @@ def write_values(draft: Path, values: dict[str, RowMatrix | float], first: bool)
                 dataset = file.require_dataset(name, value.shape, value.local.dtype)
                 dataset[value.rows] = to_host(value.local)
             elif first:
-                file[name] = value
+                file[name] = to_host(value)
 
 
 def commit_result(draft: Path, result: Result) -> None:
@@ -77,6 +83,7 @@ def commit_result(draft: Path, result: Result) -> None:
     with hdf5_draft(draft, "r+") as file:
         file[_ACCOUNT] = to_json(account)
         file[_ACCOUNT].attrs["format"] = FORMAT_VERSION
+        file.attrs["converged"] = result.converged
     with writing(result.path):
         publish(draft, result.path)
 

@@ -1,10 +1,9 @@
 """What runs on each shard: it holds the solver, and does as the controller says."""
 
-import math
+import copy
 import socket
-import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,17 +12,14 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from hpcmix.cluster import checkpoint, exchange, result
-from hpcmix.cluster.job import Answer, Outlook
+from hpcmix.cluster.job import Answer
 from hpcmix.cluster.jobfile import Order
+from hpcmix.cluster.meter import Meter, in_fp64
 from hpcmix.cluster.shard import Shard
-from hpcmix.control.budget import Report, RoundPlan
+from hpcmix.control.balance.outlook import Outlook
+from hpcmix.control.balance.rounds import Report, RoundPlan
 from hpcmix.core import devices
-from hpcmix.core.plan import precision
-from hpcmix.core.record import record
-from hpcmix.core.split import Split
-
-_TIGHTEST = 2.0**-53  # as an ambient rtol, this means "at least FP64"
-_LOOSEST = 1e-2
+from hpcmix.products.route import assuming_rates, backend_of, known_rates
 
 
 @dataclass(frozen=True)
@@ -39,6 +35,8 @@ class Runner:
     def __init__(self, index: int, swap: Callable[[exchange.Mail], exchange.Mail] | None) -> None:
         self._index, self._swap = index, swap
         self._held = ExitStack()
+        self._before: dict[str, Any] | None = None
+        """The state at the start of the round, if the round may be rolled back."""
 
     def locate(self, look_for_gpu: bool) -> Place:
         gpus = devices.visible_gpus() if look_for_gpu else ()
@@ -57,66 +55,63 @@ class Runner:
             link = exchange.Relay(self._index, count, self._swap)
         self._held.callback(link.close)
         self._shard = Shard(self._index, count, devices.require_cupy() if gpu else np, link)
+        self._ordinal = self._shard.xp.cuda.runtime.getDevice() if gpu else None
 
     def limit_threads(self, threads: list[int]) -> None:
         self._held.enter_context(threadpool_limits(threads[self._index], "blas"))
 
-    def _precision(self, rtol: float = _TIGHTEST) -> AbstractContextManager[object]:
-        return precision(
-            rtol=rtol,
-            # Only the bound by entries is as good as FP64 on matrices that decay.
-            bound="entry" if rtol == _TIGHTEST else "norm",
-            method=self._settings.method,
-            split=Split(),  # whatever plan surrounds the run
-            device="cpu" if self._shard.xp is np else "gpu",
-        )
+    def assume(self, rates: list[Any]) -> None:
+        """Choose products' methods by these rates, one set for each shard."""
+        if mine := rates[self._index]:
+            self._held.enter_context(assuming_rates(backend_of(self._ordinal), mine))
 
     def load(self, order: Order) -> dict[str, int]:
         """Returns the digests of this shard's rows of the inputs."""
-        self._settings = order.settings
-        with self._precision():
+        device = "cpu" if self._shard.xp is np else "gpu"
+        self._ambient = {"method": order.settings.method, "device": device}
+        with in_fp64(**self._ambient):
             self._solver = order.job.solver(self._shard, order.settings.tolerance)
         return self._shard.digests
 
-    def begin(self) -> Outlook:
+    def _start(self, action: Callable[[], None]) -> Outlook:
         self._answer: Answer | None = None
-        with self._precision():
-            self._solver.begin()
+        with in_fp64(**self._ambient):
+            action()
         return self._solver.outlook()
+
+    def begin(self) -> Outlook:
+        return self._start(self._solver.begin)
+
+    def again(self) -> Outlook:
+        return self._start(self._solver.again)
 
     def advance(self, plan: RoundPlan) -> tuple[Report, Outlook]:
         """Take the plan's steps, or those that are left of this phase."""
-        start, outlook = time.perf_counter(), self._solver.outlook()
-        phase, errors = outlook.phase, list[float]()
-        with record() as log:
-            while len(errors) < plan.steps and outlook.steps_left and outlook.phase == phase:
-                rtol = min(max(plan.allowance / outlook.sensitivity, _TIGHTEST), _LOOSEST)
-                before = len(log)
-                with self._precision(rtol):
-                    self._solver.step()
-                # FP64's own worst-case bound may exceed the rtol that asked for it.
-                proved = max((call.bound for call in log[before:]), default=0.0)
-                errors.append(outlook.sensitivity * min(proved, rtol))
-                outlook = self._solver.outlook()
-        product_seconds = sum(call.seconds for call in log)  # waits for the GPU
-        most = max(log, key=lambda call: (call.planes, -call.native_share), default=None)
-        report = Report(
-            steps=len(errors),
-            seconds=time.perf_counter() - start,
-            error=math.hypot(*errors),
-            flops=sum(call.flops for call in log),
-            emulated_flops=sum(call.flops * (1 - call.native_share) for call in log),
-            product_seconds=product_seconds,
-            planes=most.planes if most else 0,
-            method=most.method if most else "native",
-        )
+        solver, outlook = self._solver, self._solver.outlook()
+        meter = Meter(plan, outlook, self._index, self._shard.count)
+        self._before = None  # so that the next copy can have its memory
+        self._before = copy.deepcopy(solver.state) if meter.may_be_undone else None
+        while meter.goes_on(outlook):
+            with meter.step(outlook, **self._ambient) as measured:
+                measured.update(solver.step() or {})
+            outlook = solver.outlook()
+        report = meter.report()
+        # A job with no products must not start their compiler.
+        if any(reading.bound is not None for reading in report.sites.values()):
+            report = replace(report, rates=known_rates(backend_of(self._ordinal)))
         return report, outlook
 
+    def roll_back(self) -> Outlook:
+        assert self._before is not None
+        self._solver.state = self._before
+        return self._solver.outlook()
+
     def finish(self) -> Answer:
-        """The answer's values stay on the shard."""
-        with self._precision():
+        """The answer's values stay on the shard, and only their names are returned."""
+        self._before = None
+        with in_fp64(**self._ambient):
             self._answer = self._solver.finish()
-        return replace(self._answer, values={})
+        return replace(self._answer, values=dict.fromkeys(self._answer.values))
 
     def write_result(self, draft: Path, turn: int) -> None:
         if turn == self._index and self._answer:

@@ -1,5 +1,7 @@
 """The errors that hpcmix raises on purpose."""
 
+from typing import Any
+
 
 class HpcmixError(Exception):
     """The base of every error below. Its message names the cause."""
@@ -11,6 +13,9 @@ class InputError(HpcmixError, ValueError):
 
 class AccuracyError(HpcmixError):
     """The accuracy asked for cannot be vouched for, so no result is given."""
+
+    unconverged: Any = None
+    """From `run`: the `Result` that came nearest, if there is one."""
 
 
 class DeviceError(HpcmixError):

@@ -1,6 +1,6 @@
 """The ambient plan: what accuracy products and kernels need when their caller does not say."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from numbers import Integral
@@ -28,6 +28,12 @@ def _check(name: str, value: Any) -> None:
     if name == "split":
         if not isinstance(value, Split):
             raise InputError(f"split = {value!r}, but it must be a hpcmix.Split")
+    elif name == "sites":
+        if not (isinstance(value, Mapping) and all(isinstance(key, str) for key in value)):
+            raise InputError(f"sites = {value!r}, but it must map names to an rtol or a Split")
+        for key, each in value.items():
+            if not isinstance(each, Split):
+                check_tolerance(f"sites[{key!r}]", each)
     elif name == "rtol":
         check_tolerance(name, value)
     elif name != "workspace":
@@ -49,14 +55,28 @@ class Plan(NamedTuple):
     workspace: int | Array | None = None
     sync: bool = True
     split: Split | None = None
+    sites: Mapping[str, float | Split] | None = None
+
+    def at(self, name: str | None) -> "Plan":
+        """For the products or the kernel of this name."""
+        if not self.sites or name is None or (setting := self.sites.get(name)) is None:
+            return self
+        if isinstance(setting, Split):
+            return self._replace(split=setting)
+        return self._replace(rtol=float(setting))
 
 
 _ambient: ContextVar[Plan] = ContextVar("hpcmix.plan", default=Plan())  # noqa: B039 (frozen)
 
 
-def current_plan(*overrides: Any) -> Plan:
+def planned(name: str | None = None) -> Plan:
+    """The ambient plan, as it stands for the products or the kernel of this name."""
+    return _ambient.get().at(name)
+
+
+def current_plan(*overrides: Any, site: str | None = None) -> Plan:
     """The ambient plan, with its fields overridden in order by all of these that are not None."""
-    plan = _ambient.get()
+    plan = _ambient.get() if site is None else planned(site)
     fields = None
     for name, value in zip(Plan._fields, overrides, strict=False):
         if value is not None:
@@ -76,6 +96,7 @@ def precision(
     workspace: int | Array | None = None,
     sync: bool | None = None,
     split: Split | None = None,
+    sites: Mapping[str, float | Split] | None = None,
 ) -> Iterator[Plan]:
     """Set the plan for every product and kernel inside the block, in this thread or task.
 
@@ -83,9 +104,15 @@ def precision(
     FP64's own bound means "at least FP64". `device="auto"` computes where the operands are.
     `workspace` caps the memory that a product works in: a count of bytes, or a CuPy array to use.
     With `sync=False` the host never waits for the GPU, which needs such an array. Kernels follow
-    `split` and `device` alone.
+    `split` and `device` alone. `sites` gives an rtol to products, or a split to a kernel, by name.
     """
-    plan = current_plan(rtol, bound, method, device, workspace, sync, split)
+    plan = current_plan(rtol, bound, method, device, workspace, sync, split, sites)
+    outer = {
+        name: setting
+        for name, setting in (_ambient.get().sites or {}).items()
+        if (split if isinstance(setting, Split) else rtol) is None
+    }
+    plan = plan._replace(sites=outer | dict(sites or {}))
     token = _ambient.set(plan)
     try:
         yield plan

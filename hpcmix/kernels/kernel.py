@@ -64,7 +64,7 @@ class Kernel:
         return cuda_source(program, variant_for(program, layouts_of(binding.values), self.tiling))
 
     def _launch(self, site: Site) -> None:
-        split = self.split or site.plan.split or _FP64
+        split = self.split or site.plan.at(self.definition.function.__name__).split or _FP64
         ready = self.definition.ready(site.described, site.shared, site.device, split, self.tiling)
         logs = open_logs()
         stop = stopwatch(site.xp) if logs else None

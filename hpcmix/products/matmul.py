@@ -183,7 +183,8 @@ def matmul(
     `record`. NumPy operands give a NumPy result and CuPy operands a CuPy one, by NumPy's rules for
     vectors and batches. `out` may be an operand.
     """
-    plan, firm = current_plan(rtol, bound, method, None, workspace, sync), rtol is not None
+    plan = current_plan(rtol, bound, method, None, workspace, sync, site=name)
+    firm = rtol is not None
     if (result := _at_once(a, b, out, plan, firm)) is not None:
         return result
     return _general(Task(a, b, (None, None), 1, 0), out, plan, firm, name)
@@ -207,7 +208,7 @@ def gemm(
 
     As in BLAS, `out` is not read if `beta` is zero, nor are `a` and `b` if `alpha` is.
     """
-    plan = current_plan(rtol, bound, method, None, workspace, sync)
+    plan = current_plan(rtol, bound, method, None, workspace, sync, site=name)
     return _general(Task(a, b, (None, None), alpha, beta), out, plan, rtol is not None, name)
 
 

@@ -60,13 +60,13 @@ class _KeptSplit(Split):
 
 
 class KeptOperand(Operand):
-    """Keeps its scan, and the planes of the last format, ready for any stream and any product."""
+    """Keeps its scan, and the last planes of each method, ready for any stream and any product."""
 
     keeps = True
 
     def __init__(self, backend: Backend, rows: Array) -> None:
         super().__init__(backend, rows)
-        self._kept: tuple[object, dict[tuple[int, int], _KeptSplit]] = None, {}
+        self._kept: dict[type, tuple[object, dict[tuple[int, int], _KeptSplit]]] = {}
 
     @cached_property
     def scan(self) -> Array:
@@ -78,10 +78,10 @@ class KeptOperand(Operand):
     def split(self, form: Format, part: slice, role: Role) -> Split:
         if not self.keeps:
             return super().split(form, part, role)
-        (kind, kept), block = self._kept, (part.start, part.stop)
+        (kind, kept), block = self._kept.get(type(form), (None, {})), (part.start, part.stop)
         if kind != (form, role) or (part.start == 0 and block not in kept):
             kept = {}
-            self._kept = (form, role), kept
+            self._kept[type(form)] = (form, role), kept
         stream = self.backend.stream()
         if block not in kept:
             with self.backend.lasting():
@@ -94,4 +94,4 @@ class KeptOperand(Operand):
         return kept[block]
 
     def forget(self) -> None:
-        self.keeps, self._kept = False, (None, {})
+        self.keeps, self._kept = False, {}

@@ -1,6 +1,8 @@
 """What follows from a call's shapes, types and plan alone. It is worked out once for each."""
 
 import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
@@ -15,6 +17,7 @@ from hpcmix.products.batches import step_shape
 from hpcmix.products.bounds import native_bound
 from hpcmix.products.choice import Outlook, Request, outlook, outlook_if_hermitian
 from hpcmix.products.cpu.backend import CpuBackend
+from hpcmix.products.rates import Rates
 
 Size = tuple[int, ...]
 
@@ -76,3 +79,26 @@ def route(
     may_mirror = len(a) == 2 and a == b[::-1]
     hermitian = outlook_if_hermitian(backend, step, request) if may_mirror else None
     return Route(backend, shape, dtype, native if view.native else None, may_mirror, hermitian)
+
+
+def known_rates(backend: Backend) -> Rates | None:
+    """Those that it chooses methods by, if any product has needed them."""
+    return vars(backend).get("rates")
+
+
+def _set_rates(backend: Backend, rates: Rates | None) -> None:
+    vars(backend).pop("rates", None)
+    vars(backend).update({"rates": rates} if rates else {})
+    route.cache_clear()
+    outlook.cache_clear()
+
+
+@contextmanager
+def assuming_rates(backend: Backend, rates: Sequence[float]) -> Iterator[None]:
+    """Choose methods as a device with these rates did."""
+    own = known_rates(backend)
+    _set_rates(backend, Rates(*rates))
+    try:
+        yield
+    finally:
+        _set_rates(backend, own)

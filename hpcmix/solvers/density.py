@@ -1,4 +1,4 @@
-"""The `density` job: the density matrix of a real symmetric Hamiltonian, with no diagonalising."""
+"""The `density` job: the density matrix of a Hermitian Hamiltonian, with no diagonalising."""
 
 import math
 from typing import Any
@@ -7,12 +7,12 @@ from pydantic import Field
 
 from hpcmix import Answer, InputError, Job, Outlook, RowMatrix, Shard, Solver, Source
 from hpcmix.solvers.density_check import basis_errors, check_density, true_gap
+from hpcmix.solvers.hermitian import load_hermitian
 from hpcmix.solvers.overlap import InverseRoot
 from hpcmix.solvers.probes import probes
 from hpcmix.solvers.purification import Purification
 from hpcmix.solvers.tight_binding import tight_binding
 
-_ASYMMETRY = 1e-6  # what a text file's rounding may leave, relative to the largest entry
 _STOPPING_SHARE = 0.05  # of the tolerance, for stopping an iteration short of its limit
 _LOOSEST_STOP = 1e-5  # keeps the terms that a first-order check leaves out negligible
 _USUAL_STEPS = 24
@@ -36,33 +36,22 @@ class Density(Job):
         return {"hamiltonian": tight_binding(512).toarray(), "occupied": 256}
 
     def solver(self, shard: Shard, tolerance: float) -> Solver:
-        hamiltonian, overlap = _load_symmetric(shard, "hamiltonian", self.hamiltonian), None
+        hamiltonian, overlap = load_hermitian(shard, "hamiltonian", self.hamiltonian), None
         if self.occupied > (size := hamiltonian.total_rows):
             raise InputError(
                 f"occupied = {self.occupied}, but the Hamiltonian has only {size} states"
             )
         if self.overlap is not None:
-            overlap = _load_symmetric(shard, "overlap", self.overlap)
+            overlap = load_hermitian(shard, "overlap", self.overlap)
             if overlap.shape != hamiltonian.shape:
                 raise InputError(
                     f"overlap has shape {overlap.shape}, but hamiltonian has {hamiltonian.shape}"
                 )
+            if overlap.local.dtype != hamiltonian.local.dtype:
+                hamiltonian, overlap = (
+                    each.like(each.local.astype(complex)) for each in (hamiltonian, overlap)
+                )
         return DensitySolver(hamiltonian, overlap, self.occupied, tolerance)
-
-
-def _load_symmetric(shard: Shard, name: str, source: Source) -> RowMatrix:
-    matrix = shard.load(name, source)
-    label = f"{name} ({source})" if isinstance(source, str) else name
-    if matrix.shape[0] != matrix.shape[1]:
-        raise InputError(f"{label} has shape {matrix.shape}, but it must be square")
-    difference = matrix.transposed().local - matrix.local
-    asymmetry, largest = (shard.max(abs(part).max(axis=1)) for part in (difference, matrix.local))
-    if asymmetry > _ASYMMETRY * largest:
-        raise InputError(
-            f"{label} is not symmetric: an entry and its mirror image differ by {asymmetry:.3g}, "
-            f"more than {_ASYMMETRY:g} of the largest entry, {largest:.3g}"
-        )
-    return matrix.like(matrix.local + difference / 2)
 
 
 class DensitySolver(Solver):
@@ -109,8 +98,8 @@ class DensitySolver(Solver):
                 state["phase"] = "transform"
         elif self._overlap and state["phase"] == "transform":
             root, hamiltonian = state["root"], self._hamiltonian
-            half = root.times_transpose(hamiltonian, "transform")
-            transformed = half.times_transpose(root, "transform")
+            half = root.times_adjoint(hamiltonian, "transform")
+            transformed = half.times_adjoint(root, "transform")
             purification.begin(transformed, self._probes)
             state["basis_errors"] = basis_errors(
                 hamiltonian, (self._overlap, root), transformed, purification.width, self._probes
@@ -124,9 +113,9 @@ class DensitySolver(Solver):
                 state["density"] = purification.projector()
                 state["phase"] = "restore" if self._overlap else "done"
         else:
-            # D = Wᵀ X W, and X = X Xᵀ makes that a symmetric product.
-            half = state["root"].transposed().times_transpose(state["density"], "restore")
-            state.update(density=half.times_transpose(half, "restore"), phase="done")
+            # D = Wᴴ X W, and X = X Xᴴ makes that a Hermitian product.
+            half = state["root"].adjoint().times_adjoint(state["density"], "restore")
+            state.update(density=half.times_adjoint(half, "restore"), phase="done")
 
     def finish(self) -> Answer:
         density, occupied = self.state["density"], self._occupied

@@ -36,7 +36,7 @@ def basis_errors(
 ) -> tuple[float, float]:
     """Bounds on ‖W S Wᵀ - I‖ and on ‖W H Wᵀ - transformed‖. `unit` is of the size of H."""
     overlap, root = basis
-    spread = root.transposed().apply(vectors)
+    spread = root.adjoint().apply(vectors)
     skew = norm(root.apply(overlap.apply(spread)) - vectors)
     slip = norm((root.apply(hamiltonian.apply(spread)) - transformed.apply(vectors)) / unit)
     return SAMPLING_MARGIN * skew, SAMPLING_MARGIN * slip * unit
@@ -72,7 +72,7 @@ def check_density(
 
     occupied, trace, stretch = twice, density.trace(), 1.0
     if basis:
-        root, transposed = basis[1], basis[1].transposed()
+        root, transposed = basis[1], basis[1].adjoint()
         occupied = density.apply(overlap(density.apply(overlap(transposed.apply(vectors)))))
         trace = density.dot(basis[0])
         # ‖W‖₂·√‖D‖₂ bounds what a unit of mixing between orthonormal states does to D.

@@ -1,10 +1,13 @@
 """Softened gravity with G = 1. A table of bodies has the rows x, y, z and mass."""
 
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 import hpcmix
+
+Gains: TypeAlias = Literal["of all", "of others"] | None
+"""Leaving out a body's own m/ε³ costs a quarter more time than taking it off afterwards."""
 
 
 def _offset(targets: Any, i: Any, sources: Any, j: Any, softening: Any) -> tuple[list[Any], Any]:
@@ -21,12 +24,16 @@ def pull(targets: Any, i: Any, sources: Any, j: Any, softening: Any) -> tuple[li
 
 
 @hpcmix.kernel
-def accelerations(i: Any, targets: Any, sources: Any, softening: Any, first: Any, out: Any) -> None:
-    """Target i is source first + i. The fourth row is each result's gain on errors of position."""
+def accelerations(
+    i: Any, targets: Any, sources: Any, softening: Any, first: Any, gains: Gains, out: Any
+) -> None:
+    """Target i is source first + i. A fourth row is each result's gain on errors of position."""
 
     def term(j: Any) -> tuple[Any, ...]:
         parts, weight = pull(targets, i, sources, j, softening)
-        return *parts, np.where(j == first + i, 0.0, weight)
+        if gains == "of others":
+            weight = np.where(j == first + i, 0.0, weight)
+        return (*parts, weight) if gains else tuple(parts)
 
     for row, total in enumerate(hpcmix.sum(sources.shape[1], term)):
         out[row, i] = total

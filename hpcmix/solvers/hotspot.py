@@ -1,4 +1,4 @@
-"""The `hotspot` job: Rodinia's model of a chip's temperature, in FP32 while that is proved safe.
+"""The `hotspot` job: Rodinia's model of a chip's temperature, in FP32 where that is proved safe.
 
 A stable step shrinks every error, so the final one is at most the sum of the steps' own. The field
 is held less the middle of its first range, since rounding the temperatures would stall it.
@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import Field
 
 import hpcmix
-from hpcmix import Answer, InputError, Job, Outlook, RowMatrix, Shard, Solver, Source, Split
+from hpcmix import Answer, InputError, Job, Narrowed, Outlook, RowMatrix, Shard, Solver, Source
 
 _SIDE, _THICKNESS = 0.016, 0.0005  # metres
 _HEAT_CAPACITY, _CONDUCTIVITY = 0.5 * 1.75e6, 100.0
@@ -85,9 +85,14 @@ class Hotspot(Job):
         return HotspotSolver(temperature, power, self.steps, tolerance)
 
 
+def _own_norm(array: Any) -> float:
+    """In FP64, whatever the array's type."""
+    flat = array.astype(np.float64, copy=False).ravel()
+    return math.sqrt(float(flat @ flat))
+
+
 def _norm(matrix: RowMatrix) -> float:
-    wide = matrix.like(matrix.local.astype(np.float64, copy=False))
-    return math.sqrt(wide.dot(wide))
+    return math.sqrt(matrix.shard.sum(_own_norm(matrix.local) ** 2))
 
 
 class HotspotSolver(Solver):
@@ -105,8 +110,8 @@ class HotspotSolver(Solver):
         self._source = power.like(
             model.heating * power.local + model.sink * (_AMBIENT - self._base)
         )
-        self._sources: dict[Any, Any] = {}
-        self._source_norm = _norm(self._source)
+        self._sources = {np.dtype(float): self._source.with_halo(self._burst)[0]}
+        self._source_norm = _own_norm(self._with_source(np.dtype(float)))
         loss = model.sink * (_AMBIENT + abs(self._base)) * math.sqrt(cells)
         self._source_error = _ROUNDINGS * _UNIT[8] * (model.heating * _norm(power) + loss)
         # The mean follows a recurrence of its own, and bounds the final field's norm from below.
@@ -114,34 +119,53 @@ class HotspotSolver(Solver):
         gain = -math.expm1(self._steps * math.log1p(-model.sink)) / model.sink
         last = first + gain * (fed - model.sink * (first - self._base))
         self._least_norm = abs(last) * math.sqrt(cells)
+        self._last_norm: float | None = None
 
     def begin(self) -> None:
         field = self._start.like(self._start.local - self._base)
         self.state = {"step": 0, "field": field, "error": 0.0}
 
-    def outlook(self) -> Outlook:
-        return Outlook("diffuse", math.ceil((self._steps - self.state["step"]) / self._burst))
-
     def _with_source(self, dtype: Any) -> Any:
         if dtype not in self._sources:
-            self._sources[dtype] = self._source.with_halo(self._burst)[0].astype(dtype)
+            self._sources[dtype] = self._sources[np.dtype(float)].astype(dtype)
         return self._sources[dtype]
 
-    def step(self) -> None:
-        state, field = self.state, self.state["field"]
-        count = min(self._burst, self._steps - state["step"])
-        largest = _norm(field) + (count + 1) * self._source_norm
-        errors = {size: (count + 1) * _ROUNDINGS * unit * largest for size, unit in _UNIT.items()}
-        narrow = state["error"] + errors[4] <= self._tolerance * self._least_norm / 2
-        dtype = np.dtype("f4" if narrow and _RANGE[0] < largest < _RANGE[1] else "f8")
+    def _count(self) -> int:
+        return int(min(self._burst, self._steps - self.state["step"]))
+
+    def _rounding(self, norm: float, size: int) -> float:
+        """What a burst in this many bytes may add to a shard whose rows and halo have this norm."""
+        largest = norm + (self._count() + 1) * self._source_norm
+        if size == 4 and not _RANGE[0] < largest < _RANGE[1]:
+            return math.inf
+        return (self._count() + 1) * _ROUNDINGS * _UNIT[size] * largest
+
+    def _relative(self, error: float) -> float:
+        """The controller spends the whole tolerance, and FP32 may take half."""
+        return 2 * error / self._least_norm if self._least_norm else math.inf
+
+    def outlook(self) -> Outlook:
+        bursts = math.ceil((self._steps - self.state["step"]) / self._burst)
+        if self._last_norm is None:
+            self._last_norm = _own_norm(self.state["field"].local)
+        site = Narrowed(self._relative(self._rounding(self._last_norm, 4)))
+        return Outlook("diffuse", bursts, sites={"diffuse": site}, errors="sum")
+
+    @np.errstate(over="ignore", invalid="ignore")  # a round that does so is rolled back
+    def step(self) -> dict[str, float]:
+        state, field, count = self.state, self.state["field"], self._count()
+        narrow = bool((hpcmix.planned("diffuse").split or hpcmix.Split()).fp32)
+        dtype = np.dtype("f4" if narrow else "f8")
         now, own = field.like(field.local.astype(dtype, copy=False)).with_halo(self._burst)
+        self._last_norm = _own_norm(now)
+        error = self._rounding(self._last_norm, dtype.itemsize)
         later, source = field.shard.xp.empty_like(now), self._with_source(dtype)
-        kernel = diffuse.using(Split(fp32=float(dtype == np.float32)))
         for _ in range(count):
-            kernel(now, source, *self._model[1:], later)
+            diffuse(now, source, *self._model[1:], later)
             now, later = later, now
         state.update(field=field.like(now[own]), step=state["step"] + count)
-        state["error"] += errors[dtype.itemsize] + count * self._source_error
+        state["error"] += math.sqrt(field.shard.sum(error * error)) + count * self._source_error
+        return {"diffuse": self._relative(error) if narrow else 0.0}
 
     def finish(self) -> Answer:
         field = self.state["field"]

@@ -7,15 +7,16 @@ import numpy as np
 from pydantic import Field
 
 import hpcmix
-from hpcmix import Answer, InputError, Job, Outlook, RowMatrix, Shard, Solver, Source, Split
-from hpcmix.solvers.gravity import accelerations, partial_accelerations, potentials
+from hpcmix import Answer, InputError, Job, Narrowed, Outlook, RowMatrix, Shard, Solver, Source
+from hpcmix.solvers.gravity import Gains, accelerations, partial_accelerations, potentials
 
 _COLUMNS = "mass, x, y, z, vx, vy, vz"
-_NARROW = accelerations.using(Split(fp32=1, math="fast"))
-_LEAST_TOLERANCE = 1e-7  # that FP32 might meet
+_NARROW = hpcmix.Split(fp32=1, math="fast")
+_LEAST_ERROR = 1e-7  # that FP32 might leave
+_BLOCK = 1024
 _CHECKED = 64  # bodies of each kind on each shard
 _MARGIN = 2.0  # between a sampled error and the tolerance
-_PATIENCE = 16  # steps after a miss before FP32 is tried again
+_SWAMPED = 2.0**12  # a body's own gain over the usual one, at which FP32 loses its neighbours'
 _RUN = 512
 
 
@@ -47,12 +48,12 @@ class Nbody(Job):
             raise InputError(f"bodies has shape {bodies.shape}, but each row must be {_COLUMNS}")
         if (least := -shard.max(-bodies.local[:, 0])) < 0:
             raise InputError(f"bodies has a mass of {least:g}: each row must be {_COLUMNS}")
-        return NbodySolver(self, bodies, tolerance)
+        return NbodySolver(self, bodies)
 
 
 class NbodySolver(Solver):
-    def __init__(self, job: Nbody, bodies: RowMatrix, tolerance: float) -> None:
-        self._job, self._bodies, self._tolerance = job, bodies, tolerance
+    def __init__(self, job: Nbody, bodies: RowMatrix) -> None:
+        self._job, self._bodies = job, bodies
         self._shard, self._masses = bodies.shard, bodies.local[:, :1]
 
     def _table(self, positions: RowMatrix) -> Any:
@@ -61,59 +62,67 @@ class NbodySolver(Solver):
         return positions.like(xp.hstack([positions.local, self._masses])).gathered().T.copy()
 
     def _sampled_error(self, table: Any, found: Any, risks: Any) -> float:
-        """From the bodies most at risk, and a sample of the others, done again in FP64.
+        """Of the first bodies, which have `risks`, against all shards' forces.
 
-        Its square is the sum of the squared relative errors of forces and of accelerations.
+        Those most at risk, and a sample of the others, are done again in FP64. The error's square
+        is the sum of the squared relative errors of forces and of accelerations.
         """
         shard, xp, masses = self._shard, self._shard.xp, self._masses[:, 0]
-        sizes, others = xp.square(found).sum(axis=0), max(len(masses) - _CHECKED, 0)
-        forces, plain = (shard.sum(float(each.sum())) for each in (masses**2 * sizes, sizes))
-        if not (0 < forces < math.inf and 0 < plain < math.inf):
-            return math.inf
-        weights = masses**2 / forces + 1 / plain
-        risks = weights * (risks**2 + sizes)
+        sizes, count = xp.square(found).sum(axis=0), len(risks)
+        forces, plain = shard.total(xp.stack([(masses**2 * sizes).sum(), sizes.sum()]))
+        if not count:
+            return 0.0
+        weights = masses[:count] ** 2 / forces + 1 / plain
+        risks, others = weights * (risks**2 + sizes[:count]), max(count - _CHECKED, 0)
         random = np.random.default_rng([self.state["step"], shard.index])
-        drawn, order = (
-            random.choice(others, min(others, _CHECKED), replace=False),
-            xp.argsort(risks),
-        )
-        chosen = order[xp.asarray(np.r_[drawn, others : len(masses)].astype(int))]
+        drawn, order = random.choice(others, min(others, _CHECKED), replace=False), risks.argsort()
+        chosen = order[xp.asarray(np.r_[drawn, others:count].astype(int))]
         parts = xp.empty((math.ceil(table.shape[1] / _RUN), 3, len(chosen)))
         targets = table[:, self._bodies.rows.start + chosen]
         partial_accelerations(targets, table, self._job.softening, _RUN, parts)
         squares = weights[chosen] * xp.square(parts.sum(axis=0) - found[:, chosen]).sum(axis=0)
-        total = float(squares[len(drawn) :].sum())
+        total = squares[len(drawn) :].sum()
         if others:  # a sample would miss a few more bodies that are nearly as much at risk
             in_step = total * risks[order[:others]].sum() / risks[order[others:]].sum()
-            total += float(xp.maximum(in_step, squares[: len(drawn)].mean() * others))
-        total = shard.sum(total)
+            total += xp.maximum(in_step, squares[: len(drawn)].mean() * others)
+        total = float(total + 0 * (forces + plain))
         return math.sqrt(total) if total < math.inf else math.inf
 
-    def _narrowly(self, table: Any, found: Any) -> float:
-        """Try FP32, and return the error to be expected of it."""
+    def _narrowly(self, table: Any, found: Any, count: int) -> Any:
+        """Accelerations whose first `count` are in FP32. Returns how much at risk each of those is."""
         xp, rows, centred = self._shard.xp, self._bodies.rows, table.copy()
-        centred[:3] -= xp.median(table[:3], axis=1)[:, None]  # keeps digits for the differences
-        mine = centred[:, rows].copy()
+        centred[:3] -= xp.median(table[:3, :: len(table[0]) // _BLOCK + 1], axis=1)[:, None]
+        mine, softening = centred[:, rows].copy(), np.float64(self._job.softening)
+        distances, own = xp.sqrt(xp.square(mine[:3]).sum(axis=0)), mine[3] / softening**3
+        usual = table[3].sum() / distances.mean() ** 3
+        gains: Gains = "of all" if own.max() < _SWAMPED * usual else "of others"
         try:
-            _NARROW(mine, centred, self._job.softening, rows.start, found)
+            accelerations(mine, centred, softening, rows.start, gains, found)
         except hpcmix.AccuracyError:  # the softening is beyond FP32
-            return math.inf
-        with np.errstate(all="ignore"):
-            risks = found[3] * xp.sqrt(xp.square(mine[:3]).sum(axis=0))
-            return _MARGIN * self._sampled_error(table, found[:3], risks)
+            self._widely(table, found)
+            return distances[:0]
+        return (abs(found[3] - own * (gains == "of all")) * distances)[:count]
 
-    def _accelerate(self) -> None:
-        state, rows, error = self.state, self._bodies.rows, math.inf
-        table, found = self._table(state["positions"]), self._shard.xp.empty((4, len(self._masses)))
-        if self._tolerance >= _LEAST_TOLERANCE and state["step"] >= state["wide_until"]:
-            error = self._narrowly(table, found)
-            if error > self._tolerance:
-                state["wide_until"] = state["step"] + _PATIENCE
-        if error <= self._tolerance:
-            state["error"] = max(state["error"], error)
-        else:
-            accelerations(table[:, rows].copy(), table, self._job.softening, rows.start, found)
-        state["accelerations"] = self._bodies.like(found[:3].T)
+    def _widely(self, table: Any, found: Any) -> None:
+        rows = self._bodies.rows
+        with hpcmix.precision(split=hpcmix.Split()):
+            accelerations(table[:, rows].copy(), table, self._job.softening, 0, None, found)
+
+    def _accelerate(self) -> float:
+        """Under the ambient split. Returns this shard's part of the error."""
+        shard, size, error = self._shard, len(self._masses), 0.0
+        table, found = self._table(self.state["positions"]), shard.xp.empty((4, size))
+        split = hpcmix.planned("accelerations").split or hpcmix.Split()
+        count = min(np.count_nonzero(split.codes(math.ceil(size / _BLOCK))) * _BLOCK, size)
+        with np.errstate(all="ignore"):
+            risks = self._narrowly(table, found, count) if count else found[3, :0]
+            if not count:
+                self._widely(table, found)
+            if shard.sum(len(risks)):
+                error = _MARGIN * self._sampled_error(table, found[:3], risks)
+                self.state["error"] = max(self.state["error"], math.sqrt(shard.sum(error * error)))
+        self.state["accelerations"] = self._bodies.like(found[:3].T)
+        return error
 
     def _energy(self) -> float:
         positions, velocities = self.state["positions"], self.state["velocities"].local
@@ -125,21 +134,25 @@ class NbodySolver(Solver):
 
     def begin(self) -> None:
         like, local = self._bodies.like, self._bodies.local
-        self.state = {"step": 0, "error": 0.0, "wide_until": 0}
+        self.state = {"step": 0, "error": 0.0}
         self.state.update(positions=like(local[:, 1:4]), velocities=like(local[:, 4:]))
         self.state["energy"] = self._energy()
         self._accelerate()
 
     def outlook(self) -> Outlook:
-        return Outlook("move", self._job.steps - self.state["step"])
+        size, steps_left = len(self._masses), self._job.steps - self.state["step"]
+        site = Narrowed(_LEAST_ERROR * math.sqrt(size / self._bodies.total_rows), size, _NARROW)
+        return Outlook("move", steps_left, sites={"accelerations": site}, errors="each")
 
-    def step(self) -> None:
+    @np.errstate(over="ignore", invalid="ignore")  # a round that does so is rolled back
+    def step(self) -> dict[str, float]:
         state, dt, like = self.state, self._job.dt, self._bodies.like
         halfway = state["velocities"].local + dt / 2 * state["accelerations"].local
         state["positions"] = like(state["positions"].local + dt * halfway)
         state["step"] += 1
-        self._accelerate()
+        error = self._accelerate()
         state["velocities"] = like(halfway + dt / 2 * state["accelerations"].local)
+        return {"accelerations": error}
 
     def finish(self) -> Answer:
         state, energy = self.state, self._energy()

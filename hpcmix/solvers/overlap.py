@@ -24,11 +24,11 @@ class InverseRoot:
 
     def begin(self) -> None:
         shard = self.overlap.shard
-        if shard.max(-self.overlap.diagonal()) >= 0:
+        if shard.max(-self.overlap.diagonal().real) >= 0:
             raise InputError("overlap is not positive definite: a diagonal entry is not positive")
         # No eigenvalue exceeds the largest row sum, so those of W S Wᵀ start in (0, 1].
         scale = 1 / math.sqrt(shard.max(self.overlap.row_sums()))
-        root = RowMatrix.identity(shard, self.overlap.total_rows)
+        root = RowMatrix.identity(shard, self.overlap.total_rows, self.overlap.local.dtype)
         root.diagonal()[...] = scale
         self.state.update(root=root, first_scale=scale, conditioning=1.0, residuals=[])
 
@@ -39,7 +39,7 @@ class InverseRoot:
         """
         root: RowMatrix = self.state["root"]
         with hpcmix.record() as log:
-            defect = root.times_transpose(self.overlap, "overlap").times_transpose(root, "overlap")
+            defect = root.times_adjoint(self.overlap, "overlap").times_adjoint(root, "overlap")
         precision = root.shard.proved_bound(log)
         defect.add_to_diagonal(-1)
         residuals = [*self.state["residuals"], math.sqrt(defect.dot(defect))]
@@ -48,7 +48,7 @@ class InverseRoot:
             raise InputError("overlap is not positive definite: it has a negative eigenvalue")
         if len(residuals) > _MOST_STEPS:
             raise InputError("overlap is not positive definite: it is singular to FP64 precision")
-        change = defect.times_transpose(root.transposed(), "overlap")
+        change = defect.times_adjoint(root.adjoint(), "overlap")
         root = root.like(root.local - change.local / 2)
         growth = root.shard.max(root.row_sums()) / self.state["first_scale"]
         self.state.update(root=root, conditioning=growth**2, residuals=residuals)

@@ -5,8 +5,6 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-import numpy as np
-
 _PROBES = 128
 SAMPLING_MARGIN = 1.7
 """A sampled norm falls this far short with probability under 1e-11, even at rank one (χ² tail)."""
@@ -15,16 +13,15 @@ _POWER = 6
 
 def probes(xp: ModuleType, size: int) -> Any:
     """Gaussian vectors Ω, the same on every shard, scaled so that ‖AΩ‖ estimates ‖A‖."""
-    vectors = np.random.default_rng(0).standard_normal((size, _PROBES)) / math.sqrt(_PROBES)
-    return xp.asarray(vectors)
+    return xp.random.default_rng(0).standard_normal((size, _PROBES)) / math.sqrt(_PROBES)
 
 
 def norm(vectors: Any) -> float:
-    return math.sqrt(float((vectors * vectors).sum()))
+    return math.sqrt(float((abs(vectors) ** 2).sum()))
 
 
 def spectral_bound(apply: Callable[[Any], Any], vectors: Any) -> float:
-    """For a symmetric A, whose 2-norm is at most the p-th root of the Frobenius norm of A^p."""
+    """For a Hermitian A, whose 2-norm is at most the p-th root of the Frobenius norm of A^p."""
     bound: float = SAMPLING_MARGIN ** (1 / _POWER)
     for _ in range(_POWER):
         vectors = apply(vectors)

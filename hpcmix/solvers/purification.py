@@ -1,4 +1,4 @@
-"""SP2 purification (Niklasson, 2002): the projector on a symmetric matrix's lowest states.
+"""SP2 purification (Niklasson, 2002): the projector on a Hermitian matrix's lowest states.
 
 The spectrum is mapped into [0, 1], reversed. Each step then takes X to X² or to I - (I - X)²,
 whichever brings the trace nearer the number of occupied states. The iterate Z is kept as X or as
@@ -45,7 +45,7 @@ class Purification:
     occupied: int
 
     def begin(self, matrix: RowMatrix, probes: Any) -> None:
-        shard, centres, size = matrix.shard, matrix.diagonal(), matrix.total_rows
+        shard, centres, size = matrix.shard, matrix.diagonal().real, matrix.total_rows
         radii = matrix.row_sums() - abs(centres)
         self._map(matrix, -shard.max(radii - centres), shard.max(radii + centres))
         # Gershgorin's bounds can be √n times too wide for a dense matrix. That costs steps, and
@@ -95,7 +95,7 @@ class Purification:
         # trace(Y²) is ‖Y‖², so the next step can be planned while this one's product still runs.
         trace = iterate.dot_later(iterate)
         with hpcmix.record() as log:
-            square = iterate.times_transpose(iterate, "purify")
+            square = iterate.times_adjoint(iterate, "purify")
         after, bound = trace(), square.shard.proved_bound(log)
         step = Step(turned, target, before, after, bound * after)
         self.state.update(iterate=square, trace=after, steps=[*self.state["steps"], step])

@@ -52,7 +52,7 @@ class AlgebraSolver(hpcmix.Solver):
 
     def step(self):
         a, b = self.a, self.b
-        self.state = {"gram": a.times_transpose(a), "product": a.times_transpose(b)}
+        self.state = {"gram": a.times_adjoint(a), "product": a.times_adjoint(b)}
         self.state["steps"] = np.int64(1)
 
     def finish(self):
@@ -69,7 +69,7 @@ class AlgebraSolver(hpcmix.Solver):
             "ranks": shard.sum("PMI_RANK" in os.environ or "OMPI_COMM_WORLD_RANK" in os.environ),
             "exposed": shard.sum(any(address != "127.0.0.1" for address in listening)),
         }
-        values = {"transposed": a.transposed(), "applied": a.like(applied[a.rows]), "dot": a.dot(a)}
+        values = {"transposed": a.adjoint(), "applied": a.like(applied[a.rows]), "dot": a.dot(a)}
         return hpcmix.Answer(
             self.state | values | {"trace": self.state["gram"].trace()},
             self.error,

@@ -33,7 +33,7 @@ def run(out, stop_after=None, **changes):
 
 @pytest.fixture
 def _single_steps(monkeypatch):
-    monkeypatch.setattr("hpcmix.control.budget._MOST_STEPS", 1)
+    monkeypatch.setattr("hpcmix.control.balance.rebalance._MOST_STEPS", 1)
 
 
 @pytest.fixture

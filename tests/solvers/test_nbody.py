@@ -30,7 +30,8 @@ def energy(masses, x, v):
 
 
 def methods(result):
-    return {report["method"] for entry in result.rounds for report in entry["reports"]}
+    kept = [entry for entry in result.rounds if entry["verdict"] == "kept"]
+    return {report["method"] for entry in kept for report in entry["reports"]}
 
 
 @pytest.mark.parametrize(("tolerance", "method"), [(1e-5, "fp32"), (1e-9, "native")])
@@ -71,6 +72,7 @@ def test_forces_that_fp32_would_spoil_are_done_in_fp64(tmp_path, device, kind):
     wanted = pulls(bodies[:, 1:4], bodies[:, 0], softening)
     assert relative_error(result["velocities"] / 1e-30, wanted) <= 1e-5
     assert methods(result) == {"native"}
+    assert [entry["verdict"] for entry in result.rounds] == ["rolled back", "kept"]
 
 
 @pytest.mark.parametrize(

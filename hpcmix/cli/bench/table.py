@@ -8,9 +8,9 @@ from types import ModuleType
 import numpy as np
 
 import hpcmix
-from hpcmix.cli.bench.density import density_entry
+from hpcmix.cli.bench.jobs.table import density_entry, job_entries
 from hpcmix.cli.bench.products import product_entries
-from hpcmix.cli.bench.timing import Entry, in_turn, sustained
+from hpcmix.cli.bench.timing import Entry, in_turn, sustained, whole_runs
 from hpcmix.core.devices import require_cupy, visible_gpus
 from hpcmix.core.errors import InputError
 
@@ -19,13 +19,15 @@ _HEADINGS = "work", "ms", "TFLOPS", "peer ms", "peer", "speedup", "cuBLAS ADP", 
 
 
 def _ms(seconds: float) -> str:
-    return f"{seconds * 1e3:.4g}"
+    return f"{seconds * 1e3:{'.4g' if seconds < 1 else '.0f'}}"
 
 
-def _line(xp: ModuleType, entry: Entry, seconds: float) -> str:
+def _line(xp: ModuleType, entry: Entry, seconds: float, whole: bool) -> str:
     """hpcmix, and cuBLAS's emulation, against the fastest peer."""
     race = entry.set_up()
-    ours, *others = in_turn(xp, [race.ours, *race.peers.values()], seconds)
+    calls = [race.ours, *race.peers.values()]
+    ours, *others = whole_runs(xp, calls) if whole else in_turn(xp, calls, seconds)
+    note = race.note if isinstance(race.note, str) else race.note()
     (best, name), *slower = sorted(zip(others, race.peers, strict=True))
     if xp is not np:
         xp.get_default_memory_pool().free_all_blocks()
@@ -37,7 +39,7 @@ def _line(xp: ModuleType, entry: Entry, seconds: float) -> str:
         name,
         f"{best / ours:.2f}x",
         f"{best / sustained(xp, race.emulation, seconds):.2f}x" if race.emulation else "",
-        race.note + "".join(f"; {name} {_ms(time)} ms" for time, name in slower),
+        note + "".join(f"; {name} {_ms(time)} ms, {time / ours:.2f}x" for time, name in slower),
     )
 
 
@@ -54,10 +56,15 @@ def benchmark(
     hamiltonian: str | None,
     occupied: int | None,
     seconds: float,
+    jobs: bool,
 ) -> Iterator[str]:
     """The table's lines, each as soon as it is measured."""
     xp = require_cupy() if visible_gpus() else np
-    entries = [*product_entries(xp, sizes), density_entry(xp, hamiltonian, occupied)]
+    if jobs:
+        entries = job_entries(xp, hamiltonian, occupied)
+    else:
+        density = density_entry(xp, 512 if xp is np else 6144, hamiltonian, occupied)
+        entries = [*product_entries(xp, sizes), density]
     for text in only:
         if not any(text in entry.work for entry in entries):
             known = "; ".join(entry.work for entry in entries)
@@ -67,6 +74,6 @@ def benchmark(
     for entry in entries:
         if not only or any(text in entry.work for text in only):
             try:
-                yield _line(xp, entry, seconds)
+                yield _line(xp, entry, seconds, jobs)
             except MemoryError:
                 yield f"{entry.work:<30}too large for this device's memory"

@@ -11,12 +11,16 @@ import numpy as np
 Run: TypeAlias = Callable[[], object]
 
 _TURNS = 3
+_LONG = (
+    8.0  # seconds; a call that takes longer is timed once, with no warming if it takes twice this
+)
 
 
 class Race(NamedTuple):
     ours: Run
     peers: dict[str, Run]
-    note: str
+    note: str | Callable[[], str]
+    """Or what gives it, once the contenders have run."""
     flops: float | None = None
     emulation: Run | None = None
     """cuBLAS's own. It is slow, so it takes one turn."""
@@ -29,15 +33,21 @@ class Entry(NamedTuple):
     set_up: Callable[[], Race]
 
 
+def once(xp: ModuleType, call: Run) -> float:
+    start = time.perf_counter()
+    call()
+    if xp is not np:
+        xp.cuda.get_current_stream().synchronize()
+    return time.perf_counter() - start
+
+
 def sustained(xp: ModuleType, call: Run, seconds: float) -> float:
     """The mean time of a call in a turn, once half as long again has let the clocks settle."""
     mean = 0.0
     for window in (seconds / _TURNS / 2, seconds / _TURNS):
         start, calls = time.perf_counter(), 0
         while not calls or time.perf_counter() - start < window:
-            call()
-            if xp is not np:
-                xp.cuda.get_current_stream().synchronize()
+            once(xp, call)
             calls += 1
         mean = (time.perf_counter() - start) / calls
     return mean
@@ -47,3 +57,13 @@ def in_turn(xp: ModuleType, calls: list[Run], seconds: float) -> list[float]:
     """The median of each call's turns."""
     turns = [[sustained(xp, call, seconds) for call in calls] for _ in range(_TURNS)]
     return [statistics.median(times) for times in zip(*turns, strict=True)]
+
+
+def whole_runs(xp: ModuleType, calls: list[Run]) -> list[float]:
+    """For calls of a second or so: the median of each one's turns, after a first that compiles."""
+    times: list[list[float]] = [[] for _ in calls]
+    for _ in range(1 + _TURNS):
+        for call, taken in zip(calls, times, strict=True):
+            if len(taken) < 2 - (taken[:1] > [2 * _LONG]) or taken[-1] < _LONG:
+                taken.append(once(xp, call))
+    return [statistics.median(taken[1:] or taken) for taken in times]

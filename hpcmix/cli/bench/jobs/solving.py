@@ -1,0 +1,64 @@
+"""Running a solver under the controller's own loop, from loaded inputs to a checked answer."""
+
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import hpcmix
+from hpcmix.cluster.controller import solve
+from hpcmix.cluster.exchange import Alone
+from hpcmix.cluster.jobfile import read_order
+from hpcmix.cluster.ledger import Ledger
+from hpcmix.cluster.team import Solo
+from hpcmix.cluster.world import World
+from hpcmix.core.arrays import on_gpu
+
+
+class _Loaded(hpcmix.Job):
+    make: Callable[[], Any]
+
+    def solver(self, shard: hpcmix.Shard, tolerance: float) -> Any:
+        return self.make()
+
+
+def alone(xp: ModuleType) -> hpcmix.Shard:
+    return hpcmix.Shard(0, 1, xp, Alone())
+
+
+class Solving:
+    """Each call makes the solver from `matrix`, and raises if the answer fails its check."""
+
+    def __init__(
+        self,
+        make: Callable[[hpcmix.RowMatrix], hpcmix.Solver],
+        matrix: hpcmix.RowMatrix,
+        tolerance: float,
+        method: str,
+    ) -> None:
+        self._gpu, settings = on_gpu(matrix.local), {"method": method, "tolerance": tolerance}
+        self._order = read_order(_Loaded(make=lambda: make(matrix)), settings)
+
+    def __call__(self) -> None:
+        team, settings = Solo(), self._order.settings
+        self.ledger = Ledger.opened(settings.tolerance, settings.method)
+        with self.ledger.timing("load"):
+            team.call("connect", team.size, self._gpu, None)
+            team.call("load", self._order)
+        self.answer = solve(World(), team, settings.tolerance, self.ledger)
+        if not self.answer.error <= settings.tolerance:
+            raise hpcmix.AccuracyError(self.answer.obstacle)
+
+    def share_outside(self, site: str | None = None) -> float:
+        """Of the last call's time: rounds less their steps, or less one site, and the final check."""
+        seconds, stepping = self.ledger.seconds, 0.0
+        for entry in self.ledger.rounds:
+            (report,) = entry["reports"]
+            own = report["steps"] * report["sites"][site]["seconds"] if site else report["seconds"]
+            stepping += own * (entry["verdict"] != "rolled back")
+        return float(seconds["solve"] - stepping + seconds["check"]) / sum(seconds.values())
+
+    def note(self, site: str | None = None) -> str:
+        return (
+            f"{self.ledger.steps} steps, error at most {self.answer.error:.1e}, "
+            f"control and checks {self.share_outside(site):.1%}"
+        )

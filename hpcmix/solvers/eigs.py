@@ -1,0 +1,205 @@
+"""The `eigs` job: the lowest eigenpairs of a dense Hermitian matrix, by filtered subspace iteration.
+
+The matrix is held less its mean eigenvalue and scaled by a power of two, and so is the state.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from pydantic import Field
+
+import hpcmix
+from hpcmix import Answer, InputError, Job, Outlook, RowMatrix, Shard, Solver, Source
+from hpcmix.solvers import subspace
+from hpcmix.solvers.chebyshev import Filter
+from hpcmix.solvers.hermitian import largest_entry, load_hermitian
+from hpcmix.solvers.spectrum import find_ends
+from hpcmix.solvers.subspace import column_norms, columns, joined, on_host
+from hpcmix.solvers.tight_binding import tight_binding
+
+_LEAST_SPARE, _TILE = 16, 128  # columns
+_WIDEST = 2048  # or four times the first width, if that is more
+_SLOW = 1000  # degrees still to go, beyond which a wider block is likely to pay
+_STALLED, _SETTLING = 16, 3  # steps
+_NOISE = 1e-13  # of the norm: residuals that FP64 may fail to lower
+_USUAL_STEPS = 8
+
+
+class Eigs(Job):
+    """Finds the `count` lowest eigenpairs. `tolerance` bounds each residual over the 2-norm."""
+
+    matrix: Source
+    count: int = Field(ge=1)
+    max_steps: int = Field(100, ge=1)
+
+    @classmethod
+    def example(cls) -> dict[str, Any]:
+        return {"matrix": tight_binding(512).toarray(), "count": 16}
+
+    def solver(self, shard: Shard, tolerance: float) -> "EigsSolver":
+        matrix = load_hermitian(shard, "matrix", self.matrix)
+        if self.count > (size := matrix.total_rows):
+            raise InputError(f"count = {self.count}, but the matrix has only {size} eigenvalues")
+        return EigsSolver(self, matrix, tolerance)
+
+
+def _first_width(count: int, size: int) -> int:
+    width = count + max(count // 4, _LEAST_SPARE)
+    return min(width if width < 2 * _TILE else math.ceil(width / _TILE) * _TILE, size)
+
+
+class EigsSolver(Solver):
+    """Its phases are bound, iterate and done. A step filters once, and ends with Rayleigh-Ritz."""
+
+    def __init__(self, job: Eigs, matrix: RowMatrix, tolerance: float) -> None:
+        self._job, self._tolerance, self._size = job, tolerance, matrix.total_rows
+        self._unit = 2.0 ** min(max(math.frexp(largest_entry(matrix))[1], -1000), 1000)
+        matrix.local[...] *= 1 / self._unit
+        self._shift = matrix.trace() / self._size
+        matrix.add_to_diagonal(-self._shift)
+        self._matrix, self._prepared = matrix, None
+        self._own_norm = float(matrix.shard.xp.linalg.norm(matrix.local.ravel()))
+
+    def _times(self, block: RowMatrix, name: str) -> RowMatrix:
+        self._prepared = self._prepared or hpcmix.prepare(self._matrix.local)
+        return block.like(hpcmix.matmul(self._prepared, block.gathered(), name=name))
+
+    def _roughly(self, block: RowMatrix) -> RowMatrix:
+        return self._times(block, "filter")
+
+    def _exactly(self, block: RowMatrix) -> RowMatrix:
+        return self._times(block, "residual")
+
+    def begin(self) -> None:
+        self.state = {"phase": "bound", "steps": 0}
+
+    def again(self) -> None:
+        """Errors are corrected, so it goes on from the vectors that it has, with none locked."""
+        if self.state["steps"] < self._job.max_steps:
+            self.state.update(phase="iterate", trusted=False, waited=0)
+
+    @property
+    def _norm(self) -> float:
+        return float(max(abs(end + self._shift) for end in self.state["ends"]))
+
+    @property
+    def _target(self) -> float:
+        """For the residuals. It is below the tolerance where that could hide a lower eigenvalue.
+
+        A random vector holds about 1/√n of each eigenvector. So in a cluster that is wider than
+        the block, Ritz vectors may have small residuals before a state below them has grown.
+        """
+        values, count = self.state.get("values"), self._job.count
+        allowed = self._tolerance * self._norm
+        gap = values[(count + len(values) - 1) // 2] - values[count - 1] if values else math.inf
+        revealing = max(gap, allowed) / (10 * math.sqrt(self._size))
+        return min(allowed / 2, max(revealing, 10 * _NOISE * self._norm))
+
+    @property
+    def _worst(self) -> float:
+        return float(np.max(self.state["norms"][: self._job.count]))
+
+    def outlook(self) -> Outlook:
+        state, parts = self.state, self._matrix.local.itemsize // 8
+        # Loose enough for FP16 and its sums.
+        rough = hpcmix.Corrected(min(max(1e-2, 2e-3 + parts**1.5 * self._size * 2.0**-22), 0.1))
+        if state["phase"] == "bound":
+            return Outlook("bound", _USUAL_STEPS, sites={"filter": rough}, errors="each")
+        # A product's error in a residual is at most rtol·‖H‖ (Frobenius), and may be half the target.
+        exact = hpcmix.Kept(2 * self._own_norm * self._tolerance / (self._target or math.inf))
+        return Outlook(
+            state["phase"],
+            0 if state["phase"] == "done" else max(_USUAL_STEPS - state["steps"], 1),
+            residual=self._worst / (self._norm or 1.0) if "norms" in state else None,
+            sites={"filter": rough, "residual": exact},
+            errors="each",
+        )
+
+    def _filtered(self, first: int, damping: Filter, weights: Any, locked: Any) -> RowMatrix:
+        """The filter applied to the vectors from `first` on."""
+        source = columns(self.state["residuals"], slice(first, None))
+        start = source.local * source.shard.xp.asarray(weights[0, 0])
+        terms = source.like(source.shard.xp.zeros_like(start)), source.like(start)
+        block = damping.run(self._roughly, terms, source, weights, locked)
+        block.local[...] += self.state["vectors"].local[:, first:]
+        return block
+
+    def _improved(self, locked: RowMatrix) -> RowMatrix:
+        state, first = self.state, locked.shape[1]
+        values, wanted = state["values"], state["values"][self._job.count - 1]
+        low = min(state["ends"][0], values[0])
+        ceiling = max(state["ceiling"], values[-1] + 0.01 * (values[-1] - low) + _NOISE)
+        damping, excess = Filter.above(wanted, values[-1], ceiling), self._worst / self._target
+        degree = damping.degree(4 * excess, values[first] if first else low, wanted)
+        weights = damping.weights(values[first:], degree)
+        block = self._filtered(first, damping, weights, (locked, damping.span(low, wanted)))
+        slow = Filter(values[-1], ceiling).degrees_to_gain(excess, wanted) > _SLOW
+        widest = min(self._size, max(_WIDEST, 4 * _first_width(self._job.count, self._size)))
+        settled = state["steps"] >= state["widened"] + _SETTLING and state["gain"] < 4
+        if slow and settled and self._worst > _NOISE * self._norm and len(values) < widest:
+            more = min(len(values), widest - len(values))
+            state.update(widened=state["steps"], waited=0)
+            return joined(block, subspace.random_block(block, more, state["steps"] + 1))
+        return block
+
+    def _iterate(self) -> None:
+        state, count = self.state, self._job.count
+        if "vectors" in state:
+            first = int(np.argmin(np.r_[state["norms"][: count - 1], np.inf] <= self._target))
+            locked = columns(state["vectors"], slice(first * state["trusted"]))
+            block, before = self._improved(locked), self._worst
+        else:
+            block = subspace.random_block(self._matrix, _first_width(count, self._size), 1)
+            locked, before = columns(block, slice(0)), math.inf
+        block = subspace.orthonormal(block, locked)
+        image = self._exactly(block)
+        if first := locked.shape[1]:
+            held = block.shard.xp.asarray(state["values"][:first]) * locked.local
+            image = joined(locked.like(held + state["residuals"].local[:, :first]), image)
+            block = joined(locked, block)
+        values, vectors, residuals = subspace.rayleigh_ritz(block, image)
+        norms = on_host(column_norms(residuals)).tolist()
+        state.update(vectors=vectors, residuals=residuals, values=values.tolist(), norms=norms)
+        state.update(steps=state["steps"] + 1, trusted=True, gain=before / (self._worst or 1.0))
+
+    def step(self) -> None:
+        state = self.state
+        if state["phase"] == "bound":
+            ends = find_ends(self._roughly, self._matrix)
+            state.update(phase="iterate", ends=ends[:2], ceiling=ends.ceiling, top=ends.top)
+            state.update(mark=math.inf, waited=0, widened=1)
+            return
+        self._iterate()
+        halved = self._worst <= state["mark"] / 2
+        state.update(
+            {"mark": self._worst, "waited": 0} if halved else {"waited": state["waited"] + 1}
+        )
+        patience = _SETTLING if self._worst < _NOISE * self._norm else _STALLED
+        given_up = state["waited"] >= patience or state["steps"] >= self._job.max_steps
+        if self._worst <= self._target or given_up:
+            state["phase"] = "done"
+
+    def finish(self) -> Answer:
+        state, count, xp = self.state, self._job.count, self._matrix.shard.xp
+        self._prepared = None
+        values, vectors = np.array(state["values"][:count]), columns(state["vectors"], slice(count))
+        both = joined(vectors, state["top"])
+        image = both.like(hpcmix.matmul(self._matrix.local, both.gathered(), method="native"))
+        # The matrix stretches the top vector by no more than its norm.
+        image.local[...] -= both.local * xp.asarray(np.r_[values, -self._shift])
+        *residuals, stretched = on_host(column_norms(image) / column_norms(both).clip(1e-150))
+        norm = max(stretched, abs(values[0] + self._shift)) or 1.0
+        error = float(np.max(residuals) / norm + 2 * math.ulp(1.0))
+        skew = float(abs(subspace.overlaps(vectors, vectors) - xp.eye(count)).max())
+        ended = "its residuals have stopped falling"
+        if state["steps"] >= self._job.max_steps:
+            ended = f"it has taken max_steps = {self._job.max_steps}"
+        hidden = error <= self._tolerance and self._worst > 2 * self._target
+        found = "a lower eigenvalue may be missing" if hidden else f"the worst is {error:.2g}"
+        return Answer(
+            values={"values": (values + self._shift) * self._unit, "vectors": vectors},
+            error=math.inf if hidden else max(error, skew),
+            checks={"residual": error, "orthogonality": skew, "norm": norm * self._unit},
+            obstacle=f"eigs did not reach tolerance = {self._tolerance:g}: {ended}, and {found}",
+        )

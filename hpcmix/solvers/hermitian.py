@@ -1,0 +1,29 @@
+"""Loading a matrix that must be real symmetric or complex Hermitian."""
+
+from hpcmix import InputError, RowMatrix, Shard, Source
+
+_ASYMMETRY = 1e-6  # what a text file's rounding may leave, relative to the largest entry
+
+
+def largest_entry(matrix: RowMatrix) -> float:
+    return matrix.shard.max(abs(matrix.local).max(axis=1))
+
+
+def load_hermitian(shard: Shard, name: str, source: Source) -> RowMatrix:
+    """The mean of the matrix and its adjoint, which must be close."""
+    matrix = shard.load(name, source, real=False)
+    label = f"{name} ({source})" if isinstance(source, str) else name
+    if matrix.shape[0] != matrix.shape[1]:
+        raise InputError(f"{label} has shape {matrix.shape}, but it must be square")
+    difference = matrix.adjoint()
+    difference.local[...] -= matrix.local
+    asymmetry, largest = largest_entry(difference), largest_entry(matrix)
+    if asymmetry > _ASYMMETRY * largest:
+        kind = "Hermitian" if matrix.local.dtype.kind == "c" else "symmetric"
+        raise InputError(
+            f"{label} is not {kind}: an entry and its mirror image differ by {asymmetry:.3g}, "
+            f"more than {_ASYMMETRY:g} of the largest entry, {largest:.3g}"
+        )
+    difference.local[...] *= 0.5
+    matrix.local[...] += difference.local
+    return matrix
