@@ -82,6 +82,22 @@ def run(
 
 
 @app.command()
+def report(
+    directory: Annotated[Path, typer.Argument(metavar="DIR", help="A run's output directory.")],
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="The page to write.", show_default="DIR/report.html"),
+    ] = None,
+) -> None:
+    """Write one HTML page of a run's precision, error, speed and balance. It may still be going."""
+    from hpcmix.cli.report.page import write_report
+
+    with _reported():
+        write_report(directory, page := out or directory / "report.html")
+        typer.echo(page)
+
+
+@app.command()
 def bench(
     size: Annotated[
         list[int] | None,
@@ -100,6 +116,9 @@ def bench(
     jobs: Annotated[
         bool, typer.Option("--jobs", help="Time eigs, density and nbody to solution instead.")
     ] = False,
+    balance: Annotated[
+        bool, typer.Option("--balance", help="Try the controller on unequal ranks instead.")
+    ] = False,
     exhaustive: Annotated[
         bool, typer.Option("--exhaustive", help="With --tuning, time every variant too.")
     ] = False,
@@ -112,6 +131,7 @@ def bench(
     seconds: Annotated[float, typer.Option(min=0, help="How long to time each contender.")] = 2.0,
 ) -> None:
     """Time hpcmix beside the fastest FP64 alternative on this machine."""
+    from hpcmix.cli.bench.balance.table import balance_tables
     from hpcmix.cli.bench.kernels.table import kernel_tables
     from hpcmix.cli.bench.table import benchmark
     from hpcmix.cli.bench.tuning.table import tuning_tables
@@ -123,5 +143,6 @@ def bench(
                 kernel_tables(only or [], seconds) if kernels else (),
                 tuning_tables(only or [], seconds, exhaustive) if tuning else (),
             )
-        for line in lines:
-            typer.echo(line)
+        for line in balance_tables() if balance else lines:
+            if launcher_rank() == 0:
+                typer.echo(line)

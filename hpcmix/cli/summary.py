@@ -1,5 +1,8 @@
 """The closing summary of a run: its result, its error, and where the time went."""
 
+from collections.abc import Sequence
+from typing import Any
+
 from hpcmix.cli.progress import arithmetic, rate
 from hpcmix.cluster.result import Result
 
@@ -14,31 +17,29 @@ def _values(result: Result) -> str:
 def _arithmetic(result: Result) -> str:
     reports = [report for entry in result.rounds for report in entry["reports"]]
     flops, emulated = (sum(r[key] for r in reports) for key in ("flops", "emulated_flops"))
-    speed = rate(flops / result.seconds["solve"])
+    speed = rate(flops / result.seconds.get("solve", 1.0))
     if not emulated:
         return f"native FP64, {speed}"
     planes: dict[str, list[int]] = {}
-    for report in reports:
-        if report["emulated_flops"]:
-            planes.setdefault(report.get("method", "crt"), []).append(report["planes"])
+    for site in (one for report in reports for one in report.get("sites", {"": report}).values()):
+        if site.get("narrow", site["planes"]):
+            planes.setdefault(site.get("method", "crt"), []).append(site["planes"])
     ways = " or ".join(
         arithmetic(method, " to ".join(map(str, sorted({min(counts), max(counts)}))))
         for method, counts in planes.items()
     )
-    how = "emulated with" if any(map(any, planes.values())) else "in"
+    how = "emulated with" if all(map(any, planes.values())) else "in"
     return f"{emulated / flops:.0%} {how} {ways}, {speed}"
 
 
-def _steps(result: Result) -> str:
-    kept = [entry for entry in result.rounds if entry.get("verdict") != "rolled back"]
+def steps_taken(rounds: Sequence[dict[str, Any]], shards: int, device: str) -> str:
+    kept = [entry for entry in rounds if entry.get("verdict") != "rolled back"]
     text = str(sum(entry["reports"][0]["steps"] for entry in kept))
-    if (attempts := max((entry["attempt"] for entry in result.rounds), default=1)) > 1:
+    if (attempts := max((entry["attempt"] for entry in rounds), default=1)) > 1:
         text += f" in {attempts} attempts"
-    if undone := len(result.rounds) - len(kept):
+    if undone := len(rounds) - len(kept):
         text += f", {undone} round{'s' * (undone > 1)} rolled back"
-    if result.resumed_at is not None:
-        text += f", resumed after step {result.resumed_at}"
-    return f"{text}, on {result.shards} {result.device.upper()} shard{'s' * (result.shards > 1)}"
+    return f"{text}, on {shards} {device.upper()} shard{'s' * (shards > 1)}"
 
 
 def _time(result: Result) -> str:
@@ -50,14 +51,18 @@ def _time(result: Result) -> str:
     return f"{sum(result.seconds.values()):.3f} s: {', '.join(parts)}"
 
 
-def summary(result: Result) -> str:
-    rows = {
+def summary_rows(result: Result) -> dict[str, str]:
+    resumed = f", resumed after step {result.resumed_at}" * (result.resumed_at is not None)
+    return {
         "result": f"{result.path}" + (" (already there; nothing was run)" if result.reused else ""),
         "values": _values(result),
         "error": f"at most {result.error:.1e}, for a tolerance of {result.identity['tolerance']:g}",
         "checks": ", ".join(f"{name} {value:.3g}" for name, value in result.checks.items()),
-        "steps": _steps(result),
+        "steps": steps_taken(result.rounds, result.shards, result.device) + resumed,
         "compute": _arithmetic(result),
         "time": _time(result),
     }
-    return "\n".join(f"{label:9}{text}" for label, text in rows.items())
+
+
+def summary(result: Result) -> str:
+    return "\n".join(f"{label:9}{text}" for label, text in summary_rows(result).items())

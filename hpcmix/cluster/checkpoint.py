@@ -20,7 +20,7 @@ from hpcmix.cluster.files import (
     writing,
 )
 from hpcmix.cluster.shard import RowMatrix, Shard
-from hpcmix.core.arrays import to_host
+from hpcmix.core.arrays import on_gpu, to_host
 
 _MANIFEST = "manifest.json"
 _PREFIX = "hpcmix-"  # other programs keep folders called checkpoints too
@@ -31,7 +31,7 @@ class Manifest:
     identity: dict[str, Any]
     controller: dict[str, Any]
     values: dict[str, Any]
-    """The solver's state, but for its matrices."""
+    """The solver's state, but for its arrays."""
     digests: list[str]
     """The SHA-256 of each shard's file."""
 
@@ -49,21 +49,33 @@ def _json_digest(content: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
-def write_shard(folder: Path, shard: Shard, state: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+def _is_array(value: object) -> bool:
+    return isinstance(value, RowMatrix | np.ndarray) or on_gpu(value)
+
+
+def write_shard(folder: Path, index: int, state: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     """Write this shard's rows. Returns the file's digest, and the state that is not in it."""
-    path = _shard_path(folder, shard.index)
-    matrices = {name: value for name, value in state.items() if isinstance(value, RowMatrix)}
+    path = _shard_path(folder, index)
+    arrays = {name: value for name, value in state.items() if _is_array(value)}
     with hdf5_draft(path, "w") as file:
-        for name, matrix in matrices.items():
-            file[name] = to_host(matrix.local)
-            file[name].attrs.update(first_row=matrix.rows.start, total_rows=matrix.total_rows)
-    return _file_digest(path), {name: state[name] for name in state if name not in matrices}
+        for name, value in arrays.items():
+            shared = isinstance(value, RowMatrix)
+            file[name] = to_host(value.local if shared else value)
+            if shared:
+                file[name].attrs.update(first_row=value.rows.start, total_rows=value.total_rows)
+    return _file_digest(path), {name: state[name] for name in state if name not in arrays}
 
 
-def is_intact(folder: Path, manifest: Manifest, shard: Shard) -> bool:
-    """Whether this shard's share of the files are the ones that the manifest describes."""
-    mine = list(enumerate(manifest.digests))[shard.index :: shard.count]
-    paths = {_shard_path(folder, index): digest for index, digest in mine}
+def read_own_arrays(folder: Path, index: int) -> dict[str, Any]:
+    """Those that one shard saved, which were not shared out by rows."""
+    with h5py.File(_shard_path(folder, index), locking=False) as file:
+        return {name: stored[...] for name, stored in file.items()}
+
+
+def is_intact(folder: Path, manifest: Manifest, mine: slice) -> bool:
+    """Whether one shard's share of the files are the ones that the manifest describes."""
+    files = list(enumerate(manifest.digests))[mine]
+    paths = {_shard_path(folder, index): digest for index, digest in files}
     return all(path.is_file() and _file_digest(path) == digest for path, digest in paths.items())
 
 
@@ -71,14 +83,18 @@ def read_state(folder: Path, manifest: Manifest, shard: Shard) -> dict[str, Any]
     """The state for this shard, however many shards wrote it."""
     parts: dict[str, list[Any]] = {}
     totals: dict[str, int] = {}
+    whole = dict(manifest.values)
     for index in range(len(manifest.digests)):
         with h5py.File(_shard_path(folder, index), locking=False) as file:
             for name, stored in file.items():
+                if "total_rows" not in stored.attrs:
+                    whole.setdefault(name, shard.xp.asarray(stored[...]))
+                    continue
                 totals[name], first = int(stored.attrs["total_rows"]), stored.attrs["first_row"]
                 rows = shard.rows(totals[name])
                 part = stored[max(rows.start - first, 0) : max(rows.stop - first, 0)]
                 parts.setdefault(name, []).append(part)
-    return manifest.values | {
+    return whole | {
         name: RowMatrix(shard, shard.xp.asarray(np.concatenate(parts[name])), total)
         for name, total in totals.items()
     }

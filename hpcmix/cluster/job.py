@@ -95,7 +95,8 @@ class Solver(ABC):
     """One shard's part of a running job."""
 
     state: dict[str, Any]
-    """All that `begin` and `step` change: `RowMatrix`es and JSON values. Checkpoints hold it."""
+    """All that `begin` and `step` change: `RowMatrix`es, and arrays and JSON values that are the
+    same on every shard. Checkpoints hold it."""
 
     @abstractmethod
     def begin(self) -> None:

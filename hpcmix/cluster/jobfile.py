@@ -1,11 +1,12 @@
 """Turning a job file, a built-in name or a `Job`, with any overrides, into what is to be run."""
 
 import os
+import pickle
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from pydantic import Field
 
@@ -36,25 +37,16 @@ class Order:
     settings: Settings
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # A worker must import a plugin's file before it can unpickle the job.
-        file = file_of(type(self.job))
-        return _arrived, (_Imported(file), self.label, self.job, self.settings)
+        """A worker must import a plugin's file before it can unpickle the job."""
+        fields = self.label, self.job, self.settings
+        if file := file_of(type(self.job)):
+            return _from_plugin, (file, pickle.dumps(fields))
+        return Order, fields
 
 
-class _Imported(NamedTuple):
-    file: Path | None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return (_import, (self.file,))
-
-
-def _import(file: Path | None) -> None:
-    if file:
-        import_file(file)
-
-
-def _arrived(_: None, label: str, job: Job, settings: Settings) -> Order:
-    return Order(label, job, settings)
+def _from_plugin(file: Path, fields: bytes) -> Order:
+    import_file(file)
+    return Order(*pickle.loads(fields))
 
 
 def _sort_overrides(overrides: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -86,7 +78,8 @@ def _from_file(path: Path, settings: dict[str, Any], parameters: dict[str, Any])
         for key in content:
             if key in kind.model_fields.keys() - Settings.model_fields:
                 raise InputError(f"{key} is a parameter, so it belongs under [parameters]")
-        checked = Settings(**content | settings | {"job": job_name(kind)})
+        content["job"] = job_name(kind)
+        checked = Settings(**content | settings)
         written = {
             key: path.parent / os.path.expanduser(value)
             if key in kind.sources() and isinstance(value, str)

@@ -88,10 +88,10 @@ class Meter:
         if outlook.sites is None:
             scope = {"rtol": settings[outlook.phase]}
         loose = any(isinstance(rtol, float) and rtol > _TIGHTEST for rtol in settings.values())
-        with in_fp64(**ambient), precision(**scope, bound="norm" if loose else None):
-            with record() as log:
-                self._steps.append(step := _Step(sites, settings, log, {}))
-                yield step.measured
+        scope["bound"] = "norm" if loose else None
+        with in_fp64(**ambient), precision(**scope), record() as log:
+            self._steps.append(step := _Step(sites, settings, log, {}))
+            yield step.measured
         if unknown := [name for name in step.measured if not isinstance(sites.get(name), Narrowed)]:
             raise InputError(f"the step gave an error for {unknown[0]!r}, which is not Narrowed")
 

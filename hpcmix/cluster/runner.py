@@ -118,10 +118,10 @@ class Runner:
             result.write_values(draft, self._answer.values, first=turn == 0)
 
     def save(self, folder: Path) -> tuple[str, dict[str, Any]]:
-        return checkpoint.write_shard(folder, self._shard, self._solver.state)
+        return checkpoint.write_shard(folder, self._index, self._solver.state)
 
     def inspect(self, folder: Path, manifest: checkpoint.Manifest) -> bool:
-        return checkpoint.is_intact(folder, manifest, self._shard)
+        return checkpoint.is_intact(folder, manifest, slice(self._index, None, self._shard.count))
 
     def restore(self, folder: Path, manifest: checkpoint.Manifest) -> Outlook:
         self._solver.state = checkpoint.read_state(folder, manifest, self._shard)

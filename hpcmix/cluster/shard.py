@@ -178,6 +178,11 @@ class RowMatrix:
         sums = fetch(partial_dots(self.local.view(float), other.local.view(float)))
         return lambda: self.shard.sum(sums().sum())
 
+    def own_norm(self) -> float:
+        """The Frobenius norm of this shard's rows, in FP64. No other shard takes part."""
+        wide = self.local.astype(np.result_type(float, self.local.dtype), copy=False).view(float)
+        return math.sqrt(to_host(partial_dots(wide, wide)).sum())
+
     def row_sums(self) -> Array:
         """Σ|entry| for each of this shard's rows."""
         return abs(self.local).sum(axis=1)

@@ -37,6 +37,20 @@ class Solo:
         self._runner.close()
 
 
+class Ranks:
+    """A shard in each rank's own thread. None of its methods may wait for another shard."""
+
+    def __init__(self, world: World, shard: object) -> None:
+        self._world, self._shard, self.size = world, shard, world.size
+
+    def call(self, method: str, *arguments: Any) -> list[Any]:
+        mine = self._world.on_all(lambda: getattr(self._shard, method)(*arguments))
+        return self._world.all_gather(mine)
+
+    def close(self) -> None:
+        pass
+
+
 class Hosts(Protocol):
     """The shards that one rank drives."""
 

@@ -43,7 +43,6 @@ class World:
             return cls()
         try:
             from mpi4py import MPI
-            from mpi4py.util import pkl5  # for messages over 2 GiB
         except (ImportError, RuntimeError) as error:
             raise ClusterError(
                 "MPI does not load: make the cluster's library available, or install hpcmix with "
@@ -54,7 +53,14 @@ class World:
                 f"the launcher started {size} tasks, but MPI sees {MPI.COMM_WORLD.size}: use the "
                 "mpiexec of mpi4py's own MPI library, or srun --mpi=pmi2 with MPICH"
             )
-        return cls(pkl5.Intracomm(MPI.COMM_WORLD.Dup()))
+        return cls.of(MPI.COMM_WORLD)
+
+    @classmethod
+    def of(cls, communicator: Any) -> "World":
+        """On a duplicate, so that its messages never meet the owner's."""
+        from mpi4py.util import pkl5  # for messages over 2 GiB
+
+        return cls(pkl5.Intracomm(communicator.Dup()))
 
     def _meet(self) -> None:
         """Wait for every rank, asleep: a blocking collective would spin on a worker's core."""
@@ -103,5 +109,8 @@ class World:
                 self._communicator.Abort(1)
             raise
         finally:
-            if self._communicator:
-                self._communicator.Free()
+            self.close()
+
+    def close(self) -> None:
+        if self._communicator:
+            self._communicator.Free()

@@ -64,9 +64,14 @@ class Side:
 
     @classmethod
     def scanned(cls, stats: RowStats, bound: Bound) -> "Side":
-        if bound == "norm":
-            return cls.of(stats, 1 / stats.norm_below(), np.full_like(stats.norm, 0.5))
-        return cls.of(stats, stats.length**-0.5 / stats.knee, stats.fill - 0.5 * _SAFETY)
+        if bound in stats.sides:
+            side: Side = stats.sides[bound]
+        elif bound == "norm":
+            side = cls.of(stats, 1 / stats.norm_below(), np.full_like(stats.norm, 0.5))
+        else:
+            side = cls.of(stats, stats.length**-0.5 / stats.knee, stats.fill - 0.5 * _SAFETY)
+        stats.sides[bound] = side
+        return side
 
     def only(self, rows: Mask) -> "Side":
         if rows.all():
@@ -93,11 +98,17 @@ class Side:
     def _exact_limit(self) -> Array:
         return (self.norm / self.grain).max()
 
+    @cached_property
+    def _coarseness(self) -> dict[Scheme, Array]:
+        return {}
+
     def coarseness(self, scheme: Scheme, k: int) -> Array:
         """The largest 1/(scale·U) of the rows that the scheme rounds."""
-        scale = scales_under(scheme.limit(k), self.norm if scheme.by_norm else self.ceiling)
-        rounded = self.grain * scale < 1 if scheme.keeps_integers else True
-        return (rounded * self.per_unit / scale).max()
+        if scheme not in self._coarseness:
+            scale = scales_under(scheme.limit(k), self.norm if scheme.by_norm else self.ceiling)
+            rounded = self.grain * scale < 1 if scheme.keeps_integers else True
+            self._coarseness[scheme] = (rounded * self.per_unit / scale).max()
+        return self._coarseness[scheme]
 
     def hoped_coarseness(self, scheme: Scheme, k: int) -> Array:
         """`coarseness`, were scales not held to powers of two. It costs no pass over the rows."""

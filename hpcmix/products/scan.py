@@ -19,6 +19,8 @@ so that its square is exact, and raised to LEAST_WORD. Entry t is added, in orde
 LANES. The lanes' sums are rounded to integers of `scan_bits`, whose total has no rounding error.
 """
 
+from typing import Any
+
 import numpy as np
 
 from hpcmix.core.arrays import Array
@@ -74,6 +76,8 @@ class RowStats:
         self.ordinary, self.usable = kind > 0, kind >= 0
         self.sum_above = total if parts == 1 else total * MODULUS_OVER_SIZE[parts]
         """A bound on the 1-norm."""
+        self.sides: dict[str, Any] = {}
+        """What certificates have made of it, by bound. A prepared operand uses them again."""
 
     def norm_below(self) -> Array:
         # Each lane was rounded up by less than one, of a total of 2^scan_bits / 4 or more.

@@ -1,4 +1,4 @@
-"""The `eigs` job: the lowest eigenpairs of a dense Hermitian matrix, by filtered subspace iteration.
+"""The `eigs` job: a dense Hermitian matrix's lowest eigenpairs, by filtered subspace iteration.
 
 The matrix is held less its mean eigenvalue and scaled by a power of two, and so is the state.
 """
@@ -31,7 +31,7 @@ class Eigs(Job):
 
     matrix: Source
     count: int = Field(ge=1)
-    max_steps: int = Field(100, ge=1)
+    max_steps: int = Field(default=100, ge=1)
 
     @classmethod
     def example(cls) -> dict[str, Any]:
@@ -45,7 +45,7 @@ class Eigs(Job):
 
 
 def _first_width(count: int, size: int) -> int:
-    width = count + max(count // 4, _LEAST_SPARE)
+    width = count + max(count // 2, _LEAST_SPARE)
     return min(width if width < 2 * _TILE else math.ceil(width / _TILE) * _TILE, size)
 
 
@@ -58,8 +58,9 @@ class EigsSolver(Solver):
         matrix.local[...] *= 1 / self._unit
         self._shift = matrix.trace() / self._size
         matrix.add_to_diagonal(-self._shift)
-        self._matrix, self._prepared = matrix, None
-        self._own_norm = float(matrix.shard.xp.linalg.norm(matrix.local.ravel()))
+        self._matrix = matrix
+        self._prepared: hpcmix.Prepared | None = None
+        self._own_norm = matrix.own_norm()
 
     def _times(self, block: RowMatrix, name: str) -> RowMatrix:
         self._prepared = self._prepared or hpcmix.prepare(self._matrix.local)
@@ -106,7 +107,7 @@ class EigsSolver(Solver):
         rough = hpcmix.Corrected(min(max(1e-2, 2e-3 + parts**1.5 * self._size * 2.0**-22), 0.1))
         if state["phase"] == "bound":
             return Outlook("bound", _USUAL_STEPS, sites={"filter": rough}, errors="each")
-        # A product's error in a residual is at most rtol·‖H‖ (Frobenius), and may be half the target.
+        # A residual's error is at most rtol times H's Frobenius norm, and may be half the target.
         exact = hpcmix.Kept(2 * self._own_norm * self._tolerance / (self._target or math.inf))
         return Outlook(
             state["phase"],
@@ -180,15 +181,19 @@ class EigsSolver(Solver):
         if self._worst <= self._target or given_up:
             state["phase"] = "done"
 
+    def _misses(self, block: RowMatrix, values: Any) -> Any:
+        """Each column's ‖Hx - θx‖/‖x‖, in native FP64."""
+        image = block.like(hpcmix.matmul(self._matrix.local, block.gathered(), method="native"))
+        image.local[...] -= block.local * block.shard.xp.asarray(values)
+        return on_host(column_norms(image) / column_norms(block).clip(1e-150))
+
     def finish(self) -> Answer:
         state, count, xp = self.state, self._job.count, self._matrix.shard.xp
         self._prepared = None
         values, vectors = np.array(state["values"][:count]), columns(state["vectors"], slice(count))
-        both = joined(vectors, state["top"])
-        image = both.like(hpcmix.matmul(self._matrix.local, both.gathered(), method="native"))
+        residuals = self._misses(vectors, values)
         # The matrix stretches the top vector by no more than its norm.
-        image.local[...] -= both.local * xp.asarray(np.r_[values, -self._shift])
-        *residuals, stretched = on_host(column_norms(image) / column_norms(both).clip(1e-150))
+        (stretched,) = self._misses(state["top"], [-self._shift])
         norm = max(stretched, abs(values[0] + self._shift)) or 1.0
         error = float(np.max(residuals) / norm + 2 * math.ulp(1.0))
         skew = float(abs(subspace.overlaps(vectors, vectors) - xp.eye(count)).max())

@@ -85,14 +85,8 @@ class Hotspot(Job):
         return HotspotSolver(temperature, power, self.steps, tolerance)
 
 
-def _own_norm(array: Any) -> float:
-    """In FP64, whatever the array's type."""
-    flat = array.astype(np.float64, copy=False).ravel()
-    return math.sqrt(float(flat @ flat))
-
-
 def _norm(matrix: RowMatrix) -> float:
-    return math.sqrt(matrix.shard.sum(_own_norm(matrix.local) ** 2))
+    return math.sqrt(matrix.shard.sum(np.square(matrix.own_norm())))
 
 
 class HotspotSolver(Solver):
@@ -111,7 +105,7 @@ class HotspotSolver(Solver):
             model.heating * power.local + model.sink * (_AMBIENT - self._base)
         )
         self._sources = {np.dtype(float): self._source.with_halo(self._burst)[0]}
-        self._source_norm = _own_norm(self._with_source(np.dtype(float)))
+        self._source_norm = power.like(self._with_source(np.dtype(float))).own_norm()
         loss = model.sink * (_AMBIENT + abs(self._base)) * math.sqrt(cells)
         self._source_error = _ROUNDINGS * _UNIT[8] * (model.heating * _norm(power) + loss)
         # The mean follows a recurrence of its own, and bounds the final field's norm from below.
@@ -147,7 +141,7 @@ class HotspotSolver(Solver):
     def outlook(self) -> Outlook:
         bursts = math.ceil((self._steps - self.state["step"]) / self._burst)
         if self._last_norm is None:
-            self._last_norm = _own_norm(self.state["field"].local)
+            self._last_norm = self.state["field"].own_norm()
         site = Narrowed(self._relative(self._rounding(self._last_norm, 4)))
         return Outlook("diffuse", bursts, sites={"diffuse": site}, errors="sum")
 
@@ -157,7 +151,7 @@ class HotspotSolver(Solver):
         narrow = bool((hpcmix.planned("diffuse").split or hpcmix.Split()).fp32)
         dtype = np.dtype("f4" if narrow else "f8")
         now, own = field.like(field.local.astype(dtype, copy=False)).with_halo(self._burst)
-        self._last_norm = _own_norm(now)
+        self._last_norm = field.like(now).own_norm()
         error = self._rounding(self._last_norm, dtype.itemsize)
         later, source = field.shard.xp.empty_like(now), self._with_source(dtype)
         for _ in range(count):

@@ -18,6 +18,8 @@ _CHECKED = 64  # bodies of each kind on each shard
 _MARGIN = 2.0  # between a sampled error and the tolerance
 _SWAMPED = 2.0**12  # a body's own gain over the usual one, at which FP32 loses its neighbours'
 _RUN = 512
+_FRAME_STEPS = 16
+_MANY = 1 << 18  # bodies that fill a GPU even with the largest thread blocks
 
 
 def plummer(count: int, seed: int = 0) -> Any:
@@ -55,6 +57,10 @@ class NbodySolver(Solver):
     def __init__(self, job: Nbody, bodies: RowMatrix) -> None:
         self._job, self._bodies = job, bodies
         self._shard, self._masses = bodies.shard, bodies.local[:, :1]
+        threads = 1024 if len(self._masses) >= _MANY else None
+        self._kernel, self._potentials = (
+            k.using(threads=threads) for k in (accelerations, potentials)
+        )
 
     def _table(self, positions: RowMatrix) -> Any:
         """Of all the bodies."""
@@ -88,32 +94,45 @@ class NbodySolver(Solver):
         total = float(total + 0 * (forces + plain))
         return math.sqrt(total) if total < math.inf else math.inf
 
+    def _frame(self, table: Any) -> tuple[list[float], Gains]:
+        """A centre that keeps digits for differences, and how to find gains. Both age slowly."""
+        xp, state = self._shard.xp, self.state
+        if state.get("frame", [-_FRAME_STEPS])[0] + _FRAME_STEPS <= state["step"]:
+            centre = xp.median(table[:3], axis=1)
+            radius = xp.sqrt(xp.square(table[:3] - centre[:, None]).sum(axis=0)).mean()
+            own, usual = table[3].max() / np.float64(self._job.softening) ** 3, table[3].sum()
+            gains = "of all" if own < _SWAMPED * usual / radius**3 else "of others"
+            state["frame"] = state["step"], [*centre.tolist(), 0.0], gains
+        return state["frame"][1], state["frame"][2]
+
     def _narrowly(self, table: Any, found: Any, count: int) -> Any:
-        """Accelerations whose first `count` are in FP32. Returns how much at risk each of those is."""
-        xp, rows, centred = self._shard.xp, self._bodies.rows, table.copy()
-        centred[:3] -= xp.median(table[:3, :: len(table[0]) // _BLOCK + 1], axis=1)[:, None]
-        mine, softening = centred[:, rows].copy(), np.float64(self._job.softening)
-        distances, own = xp.sqrt(xp.square(mine[:3]).sum(axis=0)), mine[3] / softening**3
-        usual = table[3].sum() / distances.mean() ** 3
-        gains: Gains = "of all" if own.max() < _SWAMPED * usual else "of others"
+        """Accelerations whose first `count` are in FP32. Returns how much at risk those are."""
+        xp, rows, softening = self._shard.xp, self._bodies.rows, np.float64(self._job.softening)
+        centre, gains = self._frame(table)
+        centred = table - xp.asarray(centre)[:, None]
+        if count == len(self._masses):
+            centred = centred.astype(np.float32)
+        mine = centred[:, rows].copy()
         try:
-            accelerations(mine, centred, softening, rows.start, gains, found)
+            self._kernel(mine, centred, softening, rows.start, gains, found)
         except hpcmix.AccuracyError:  # the softening is beyond FP32
             self._widely(table, found)
-            return distances[:0]
-        return (abs(found[3] - own * (gains == "of all")) * distances)[:count]
+            return found[3, :0]
+        if gains == "of all":
+            found[3] -= table[3, rows] / softening**3
+        return (abs(found[3]) * xp.sqrt(xp.square(mine[:3], dtype=float).sum(axis=0)))[:count]
 
     def _widely(self, table: Any, found: Any) -> None:
-        rows = self._bodies.rows
+        mine = table[:, self._bodies.rows].copy()
         with hpcmix.precision(split=hpcmix.Split()):
-            accelerations(table[:, rows].copy(), table, self._job.softening, 0, None, found)
+            self._kernel(mine, table, self._job.softening, 0, None, found)
 
     def _accelerate(self) -> float:
         """Under the ambient split. Returns this shard's part of the error."""
         shard, size, error = self._shard, len(self._masses), 0.0
         table, found = self._table(self.state["positions"]), shard.xp.empty((4, size))
         split = hpcmix.planned("accelerations").split or hpcmix.Split()
-        count = min(np.count_nonzero(split.codes(math.ceil(size / _BLOCK))) * _BLOCK, size)
+        count = min(int(np.count_nonzero(split.codes(math.ceil(size / _BLOCK)))) * _BLOCK, size)
         with np.errstate(all="ignore"):
             risks = self._narrowly(table, found, count) if count else found[3, :0]
             if not count:
@@ -128,7 +147,7 @@ class NbodySolver(Solver):
         positions, velocities = self.state["positions"], self.state["velocities"].local
         table, rows = self._table(positions), positions.rows
         potential = self._shard.xp.empty(len(velocities))
-        potentials(table[:, rows].copy(), table, self._job.softening, rows.start, potential)
+        self._potentials(table[:, rows].copy(), table, self._job.softening, rows.start, potential)
         energies = self._masses[:, 0] * ((velocities**2).sum(axis=1) + potential) / 2
         return self._shard.sum(float(energies.sum()))
 

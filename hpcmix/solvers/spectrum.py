@@ -23,7 +23,7 @@ class Ends(NamedTuple):
 
     @property
     def ceiling(self) -> float:
-        """Above every eigenvalue, but for a chance under e⁻³² (Kuczyński and Woźniakowski, 1992)."""
+        """Too low with a chance under e⁻³² (Kuczyński and Woźniakowski, 1992)."""
         return self.high + _PADDING * (self.high - self.low) / (1 - 2 * _PADDING)
 
 

@@ -1,5 +1,6 @@
 """Tall blocks of vectors, shared out by rows: the small dense steps of an eigensolver, in FP64."""
 
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -57,6 +58,11 @@ def deflate(block: RowMatrix, basis: RowMatrix) -> None:
         block.local[...] -= combined(basis, overlaps(basis, block)).local
 
 
+def _inverse(lower: Any, identity: Any) -> Any:
+    package = "scipy" if isinstance(lower, np.ndarray) else "cupyx.scipy"
+    return import_module(f"{package}.linalg").solve_triangular(lower, identity, lower=True)
+
+
 def orthonormal(block: RowMatrix, locked: RowMatrix) -> RowMatrix:
     """The block's span, orthogonal to `locked`, by shifted Cholesky QR (Fukaya and others, 2020).
 
@@ -64,7 +70,7 @@ def orthonormal(block: RowMatrix, locked: RowMatrix) -> RowMatrix:
     from columns that are nearly orthonormal.
     """
     shard, size = block.shard, block.shape[1]
-    xp, identity = shard.xp, shard.xp.eye(size)
+    xp, identity = shard.xp, shard.xp.eye(size, dtype=block.local.dtype)
     for turn in range(_MOST_PASSES):
         deflate(block, locked)
         gram = overlaps(block, block)
@@ -73,7 +79,9 @@ def orthonormal(block: RowMatrix, locked: RowMatrix) -> RowMatrix:
         whole = turn or not locked.shape[1]  # a first deflation may have cancelled most digits
         last = whole and float(abs(gram - identity).sum(axis=1).max()) < 0.9
         factor = xp.linalg.cholesky(gram if last else gram + _SHIFT * size * identity)
-        block = combined(block, shard.agreed(xp.linalg.inv(factor).conj().T / lengths[:, None]))
+        block = combined(
+            block, shard.agreed(_inverse(factor, identity).conj().T / lengths[:, None])
+        )
         if last:
             break
     return block

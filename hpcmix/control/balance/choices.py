@@ -18,7 +18,6 @@ _MODULUS, _SLICE = 16.0, 256.0  # what one plane fewer multiplies a product's er
 _FEWEST_PLANES = 2
 _NEGLIGIBLE = 1 / 16  # of an even share; more accuracy than this would free nothing for others
 _DRIFT = 1.02  # of a proved error between rounds, as the data changes
-_SPREAD = 1.25  # of a measured one
 _BEYOND = 1e100  # errors that no budget allows
 
 
@@ -44,7 +43,7 @@ class Planes:
         free = (planes > 0) & (error > 0)
         error = np.where(free, error, even)
         self._ratio, self._sliced = np.where(sliced, _SLICE, _MODULUS), sliced
-        more = free * np.ceil(np.log(error / (even * _NEGLIGIBLE)) / np.log(self._ratio))
+        more: Floats = free * np.ceil(np.log(error / (even * _NEGLIGIBLE)) / np.log(self._ratio))
         more = np.maximum(more, np.minimum(_FEWEST_PLANES - planes, 0))
         self._most, self._least_error = planes + more, error * self._ratio**-more
         dropped = np.arange(math.ceil(-math.log(even * _NEGLIGIBLE, _MODULUS)) + 1.0)[:, None]
@@ -72,7 +71,7 @@ class Blocks:
         if known:
             self._cost, self.last = known.seconds[row], known.narrow[row][None]
             self.untried = (known.whole_error[row] == 0) & (known.narrow[row] == 0)
-            whole = np.maximum(whole, known.whole_error[row] * _SPREAD)
+            whole = np.maximum(whole, known.whole_error[row] * math.exp(known.margin))
         self._whole = np.fmin(whole, _BEYOND * unit) / unit
         if known and known.strikes > 1:
             self._whole[:] = _BEYOND

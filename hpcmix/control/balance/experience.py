@@ -4,6 +4,7 @@ A site's time is its shard's `cost` times the `work` of its precision. The model
 be roughly right, since each round measures the cost again at the precision that was chosen.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -18,6 +19,7 @@ NARROW_SAVING = 0.55
 
 _NOISE = 0.1  # in the logarithm of a time; two rounds in a row beyond it are a change
 _LONGEST_MEAN = 12  # rounds
+_LEAST_MARGIN, _FIRST_MARGIN, _MOST_MARGIN = 0.02, 0.2, 0.7
 _LEAST_SECONDS = 1e-9
 _PATIENCE, _MOST_PATIENCE = 16, 1024  # steps until a kernel's narrow format is tried again
 
@@ -64,6 +66,8 @@ class Experience:
     """These four are of the last round."""
     whole_error: Floats
     """What a kernel would leave if it were all narrow, or 0 if that is not known."""
+    margin: float = _FIRST_MARGIN
+    """The logarithm of the factor by which kernels' errors may exceed that."""
     strikes: int = 0
     """Rounds in a row that were rolled back."""
     patience: int = _PATIENCE // 2
@@ -76,10 +80,22 @@ class Experience:
 
     def product_seconds(self, row: int) -> Floats:
         """At the planes that it last took."""
-        return np.exp(self.cost.level[row]) * work(self.planes[row], self.sliced[row])
+        return np.asarray(self.seconds[row] * work(self.planes[row], self.sliced[row]))
 
     def concerns(self, phase: str, names: tuple[str, ...], shards: int) -> bool:
         return (self.phase, self.names, self.error.shape[1]) == (phase, names, shards)
+
+
+def _margin(known: Experience, error: Floats, narrow: Floats) -> float:
+    """It follows how far the errors strayed from what was expected, and forgets slowly."""
+    compared = (known.whole_error > 0) & (narrow > 0)
+    expected = math.hypot(*(known.whole_error[compared] * np.sqrt(narrow[compared])).tolist())
+    found = math.hypot(*error[compared].tolist())
+    if not (0 < expected < math.inf and found):
+        return known.margin
+    surprise = 3 * abs(math.log(found) - math.log(expected))
+    forgotten = known.margin * (0.8 if surprise > known.margin / 10 else 0.3)
+    return min(max(surprise, forgotten, _LEAST_MARGIN), _MOST_MARGIN)
 
 
 def learn(
@@ -117,6 +133,7 @@ def learn(
         narrow=narrow,
         sliced=sliced,
         whole_error=np.where(narrow > 0, whole, 0.0 if stale else known.whole_error),
+        margin=_margin(known, error, narrow * kernel),
         strikes=(known.strikes + 1) * rolled_back,
         patience=patience,
         waited=0 if stale else waited,

@@ -1,4 +1,4 @@
-"""What a solver tells the controller: where it stands, and what each call site does to its error."""
+"""What a solver tells the controller: where it stands, and how each call site adds error."""
 
 import math
 from collections.abc import Mapping

@@ -49,7 +49,7 @@ class Solving:
             raise hpcmix.AccuracyError(self.answer.obstacle)
 
     def share_outside(self, site: str | None = None) -> float:
-        """Of the last call's time: rounds less their steps, or less one site, and the final check."""
+        """Of the last call: the final check, and rounds less their steps or less one site."""
         seconds, stepping = self.ledger.seconds, 0.0
         for entry in self.ledger.rounds:
             (report,) = entry["reports"]

@@ -1,0 +1,1 @@
+"""`hpcmix report`: one HTML page about a run, finished or not."""

@@ -1,0 +1,75 @@
+"""What one rank of a solver's own loop carries from step to step: arrays and numbers."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from numbers import Number
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hpcmix.cluster import checkpoint
+from hpcmix.core.arrays import namespace, on_gpu, to_host
+from hpcmix.core.errors import InputError
+
+
+def _is_array(value: object) -> bool:
+    return on_gpu(value) or type(value) is np.ndarray
+
+
+def _check(label: str, value: Any) -> None:
+    numeric = isinstance(value, Number | np.bool_) or _is_array(value)
+    if not (numeric and (on_gpu(value) or np.asarray(value).dtype.kind in "biufc")):
+        raise InputError(
+            f"{label} must be numbers, or NumPy or CuPy arrays of them, not {type(value).__name__}"
+        )
+
+
+def digest(label: str, values: Iterable[Any]) -> str:
+    hasher = hashlib.sha256()
+    for value in values:
+        _check(label, value)
+        array = np.ascontiguousarray(to_host(value))
+        hasher.update(f"{array.dtype.str} {array.shape}".encode())
+        hasher.update(array.reshape(-1).view(np.uint8).data)
+    return hasher.hexdigest()
+
+
+class Carried:
+    """It has the methods by which a `Keeper` saves and restores a shard."""
+
+    def __init__(self, rank: int, values: Sequence[Any]) -> None:
+        self._rank, self._count = rank, len(values)
+        self.update(values)
+
+    def update(self, values: Sequence[Any]) -> None:
+        if len(values) != self._count:
+            raise InputError(
+                f"advance was given {len(values)} values, but resume was given {self._count}"
+            )
+        for value in values:
+            _check("the values that a Controller carries", value)
+        self.values = list(values)
+
+    def copies(self) -> list[Any]:
+        return [value.copy() if _is_array(value) else value for value in self.values]
+
+    def become(self, others: Sequence[Any]) -> None:
+        """Each value keeps its kind: a number, or an array on its device."""
+        self.values = [
+            namespace(value).asarray(other)
+            if np.ndim(other) or _is_array(value)
+            else other[()].item()
+            for value, other in zip(self.values, others, strict=True)
+        ]
+
+    def save(self, folder: Path) -> tuple[str, dict[str, Any]]:
+        arrays = {f"value-{at}": to_host(value) for at, value in enumerate(self.values)}
+        return checkpoint.write_shard(folder, self._rank, arrays)
+
+    def inspect(self, folder: Path, manifest: checkpoint.Manifest) -> bool:
+        return checkpoint.is_intact(folder, manifest, slice(self._rank, self._rank + 1))
+
+    def restore(self, folder: Path, _: checkpoint.Manifest) -> None:
+        stored = checkpoint.read_own_arrays(folder, self._rank)
+        self.become([stored[f"value-{at}"] for at in range(self._count)])
