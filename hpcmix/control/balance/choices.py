@@ -43,7 +43,7 @@ class Planes:
         free = (planes > 0) & (error > 0)
         error = np.where(free, error, even)
         self._ratio, self._sliced = np.where(sliced, _SLICE, _MODULUS), sliced
-        more: Floats = free * np.ceil(np.log(error / (even * _NEGLIGIBLE)) / np.log(self._ratio))
+        more = np.where(free, np.ceil(np.log(error / even / _NEGLIGIBLE) / np.log(self._ratio)), 0)
         more = np.maximum(more, np.minimum(_FEWEST_PLANES - planes, 0))
         self._most, self._least_error = planes + more, error * self._ratio**-more
         dropped = np.arange(math.ceil(-math.log(even * _NEGLIGIBLE, _MODULUS)) + 1.0)[:, None]
