@@ -50,17 +50,32 @@ def yardstick(a, b, bound):
 
 def density_by_eigh(hamiltonian, overlap, occupied):
     driver = "evd" if overlap is None else "gvd"
-    _, states = scipy.linalg.eigh((hamiltonian + hamiltonian.T) / 2, overlap, driver=driver)
-    return states[:, :occupied] @ states[:, :occupied].T
+    _, states = scipy.linalg.eigh((hamiltonian + hamiltonian.conj().T) / 2, overlap, driver=driver)
+    return states[:, :occupied] @ states[:, :occupied].conj().T
+
+
+def eigenpair_error(matrix, found):
+    """The worst of the residuals, the values' errors and the vectors' skew."""
+    values, vectors, exact = found["values"][()], found["vectors"][()], np.linalg.eigvalsh(matrix)
+    residuals = np.linalg.norm(matrix @ vectors - vectors * values, axis=0)
+    worst = max(residuals.max(), abs(values - exact[: len(values)]).max()) / (abs(exact).max() or 1)
+    return max(worst, abs(vectors.conj().T @ vectors - np.eye(len(values))).max())
+
+
+def readings(result, site):
+    """Of every round and shard in which the site ran."""
+    found = (one["sites"].get(site) for entry in result.rounds for one in entry["reports"])
+    return [reading for reading in found if reading and reading["flops"]]
 
 
 def relative_error(found, wanted):
     return np.linalg.norm(found - wanted) / np.linalg.norm(wanted)
 
 
-def with_spectrum(values, random):
-    basis = np.linalg.qr(random.standard_normal((len(values),) * 2))[0]
-    return (basis * values) @ basis.T
+def with_spectrum(values, random, parts=1):
+    entries = random.standard_normal((len(values), parts * len(values)))
+    basis = np.linalg.qr(entries.view(complex) if parts == 2 else entries)[0]
+    return (basis * values) @ basis.conj().T
 
 
 def stored(out, name):

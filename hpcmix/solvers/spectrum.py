@@ -23,14 +23,15 @@ class Ends(NamedTuple):
 
     @property
     def ceiling(self) -> float:
-        """Too low with a chance under e⁻³² (Kuczyński and Woźniakowski, 1992)."""
+        """Above every eigenvalue. If it were not, the job would stall, and not go wrong."""
         return self.high + _PADDING * (self.high - self.low) / (1 - 2 * _PADDING)
 
 
 def find_ends(apply: Callable[[RowMatrix], RowMatrix], like: RowMatrix) -> Ends:
     """Of a matrix whose trace is zero. A run that breaks down then adds no value outside."""
     size = like.total_rows
-    steps = math.ceil((math.log(1.648 * math.sqrt(size)) + 1) / (2 * math.sqrt(_PADDING)) + 0.5)
+    # Enough for a Chebyshev polynomial to lift a state beyond the padding from its 1/√n.
+    steps = math.ceil((math.log(size) / 2 + 1.5) / (2 * math.sqrt(_PADDING)) + 0.5)
     block, basis, diagonal, lengths = random_block(like, _RUNS, 0), list[RowMatrix](), [], []
     for _ in range(steps):
         lengths.append(column_norms(block))

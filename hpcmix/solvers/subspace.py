@@ -64,7 +64,7 @@ def _inverse(lower: Any, identity: Any) -> Any:
 
 
 def orthonormal(block: RowMatrix, locked: RowMatrix) -> RowMatrix:
-    """The block's span, orthogonal to `locked`, by shifted Cholesky QR (Fukaya and others, 2020).
+    """The block's span, orthogonal to `locked`, by shifted Cholesky QR.
 
     A pass leaves an error of the squared condition number times FP64's, so the last one must start
     from columns that are nearly orthonormal.

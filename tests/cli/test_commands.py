@@ -166,3 +166,13 @@ def test_bench_runs_only_the_rows_that_are_named():
         "'lu' is in none of the rows: matmul, n = 8"
         in invoke("bench", *sizes, "--only", "lu").stderr
     )
+
+
+def test_bench_times_the_jobs_to_solution():
+    done = invoke("bench", "--jobs", "--only", "eigs", "--only", "density")
+    assert re.search(r"eigs at 1e-10.*control and checks.*steps TF32, then FP64", done.stdout)
+    assert "density at 1e-08, n = 256" in done.stdout
+
+
+def test_bench_labels_its_simulation():
+    assert re.search(r"(?s)^Simulated.* 4096  data", invoke("bench", "--balance").stdout)

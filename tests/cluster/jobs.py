@@ -76,3 +76,34 @@ class AlgebraSolver(hpcmix.Solver):
             facts,
             "it failed",
         )
+
+
+class Refinement(hpcmix.Job):
+    """Iterative refinement, which diverges if its products with the inverse are too rough."""
+
+    matrix: hpcmix.Source
+
+    def solver(self, shard, tolerance):
+        return RefinementSolver(shard.load("matrix", self.matrix), tolerance)
+
+
+class RefinementSolver(hpcmix.Solver):
+    def __init__(self, a, tolerance):
+        self.a, self.tolerance = a, tolerance
+        self.inverse = a.shard.xp.linalg.inv(a.gathered())
+        self.b = a.apply(a.shard.xp.ones((a.total_rows, 2)))
+
+    def begin(self):
+        self.state = {"x": 0 * self.b, "residual": 1.0}
+
+    def outlook(self):
+        residual, sites = self.state["residual"], {"correct": hpcmix.Corrected()}
+        return hpcmix.Outlook("refine", 9 * (not residual <= self.tolerance), 1, residual, sites)
+
+    def step(self):
+        x, norm = self.state["x"], np.linalg.norm
+        x += hpcmix.matmul(self.inverse, self.b - self.a.apply(x), name="correct")
+        self.state["residual"] = float(norm(self.b - self.a.apply(x)) / norm(self.b))
+
+    def finish(self):
+        return hpcmix.Answer({"x": self.state["x"]}, self.state["residual"], {}, "it failed")

@@ -45,3 +45,31 @@ def test_a_bad_setting_is_named(key, value):
         hpcmix.precision(**{key: value}),
     ):
         pass
+
+
+def test_sites_beat_their_block_and_yield_to_inner_blocks_and_arguments():
+    @hpcmix.kernel
+    def halve(i, x):
+        x[i] = x[i] / 2
+
+    a, sites = (
+        np.random.default_rng(0).random((9, 9)),
+        {"rough": 1e-3, "halve": hpcmix.Split(fp32=1)},
+    )
+    with hpcmix.precision(rtol=1e-9, method="crt", sites=sites), hpcmix.record() as log:
+        hpcmix.matmul(a, a, name="rough")
+        hpcmix.gemm(a, a, name="rough")
+        hpcmix.matmul(a, a, name="other")
+        hpcmix.matmul(a, a, name="rough", rtol=1e-9)
+        with hpcmix.precision(rtol=1e-9):
+            hpcmix.matmul(a, a, name="rough")
+            halve(a[0])
+        with hpcmix.precision(split=hpcmix.Split()):
+            halve(a[0])
+    assert [call.bound > 1e-9 for call in log[:5]] == [True, True, False, False, False]
+    assert [call.method for call in log[5:]] == ["fp32", "native"]
+    with (
+        pytest.raises(hpcmix.InputError, match=r"sites\['a'\] = 2"),
+        hpcmix.precision(sites={"a": 2}),
+    ):
+        pass

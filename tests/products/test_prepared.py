@@ -44,9 +44,10 @@ def test_it_is_scanned_and_converted_once(random, monkeypatch):
     spy("residues")
     with hpcmix.precision(method="crt", bound="norm"):
         for columns in (3, 4, 5):
-            prepared @ random.standard_normal((40, columns))
+            prepared @ (block := random.standard_normal((40, columns)))
+            hpcmix.matmul(prepared, block, rtol=1e-2, method="fp16")  # must not evict them
     assert seen.count(("scan", 50)) == seen.count(("residues", 50)) == 1
-    assert len(seen) == 8
+    assert len(seen) == 11
 
 
 def test_it_can_be_promoted_pickled_and_used_with_the_operator(random):

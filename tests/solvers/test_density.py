@@ -55,6 +55,18 @@ def test_the_stated_error_and_gap_are_true_bounds(tmp_path, seed):
     assert 0 < result.checks["gap"] <= gap * unit * 1.001
 
 
+@pytest.mark.parametrize("kinds", [(2, 0), (2, 1), (2, 2), (1, 2)])
+def test_complex_hermitian_input(tmp_path, random, device, kinds):
+    hamiltonian = with_spectrum(np.r_[np.linspace(-2, -1, 15), np.ones(25)], random, kinds[0])
+    overlap = with_spectrum(np.linspace(0.5, 1, 40), random, kinds[1]) if kinds[1] else None
+    result = solve(tmp_path, hamiltonian, 15, overlap, device=device)
+    wanted = density_by_eigh(hamiltonian, overlap, 15)
+    assert relative_error(result["density"], wanted) <= result.error <= 1e-8
+    assert result["energy"] == pytest.approx(np.trace(wanted @ hamiltonian).real, 1e-8)
+    assert np.array_equal(result["density"], result["density"].conj().T)
+    assert result.rounds[-1]["reports"][0]["method"] == "crt"
+
+
 def test_a_looser_tolerance_takes_fewer_moduli(tmp_path):
     def moduli(tolerance):
         result = solve(
@@ -126,8 +138,13 @@ def test_a_masked_hamiltonian_is_refused():
 
 
 def test_a_tolerance_beyond_fp64_is_refused(tmp_path, random):
-    with pytest.raises(hpcmix.AccuracyError, match=r"1e-14 is out of reach.*gap of 0.0001"):
-        solve(tmp_path, gapped(random, 40, 10, 1e-4), 10, tolerance=1e-14)
+    with pytest.raises(
+        hpcmix.AccuracyError, match=r"1e-14 is out of reach.*gap of 0.0001"
+    ) as caught:
+        solve(tmp_path, hamiltonian := gapped(random, 40, 10, 1e-4), 10, tolerance=1e-14)
+    nearest = caught.value.unconverged
+    assert (nearest.converged, nearest.path.name) == (False, "unconverged.h5")
+    assert relative_error(nearest["density"], density_by_eigh(hamiltonian, None, 10)) < 1e-10
 
 
 @pytest.mark.parametrize("lowest", [-1, -1e-9, 0])
