@@ -114,6 +114,7 @@ class Solver(ABC):
         """Take one step, under the ambient plan.
 
         Returns the error that it measured on this shard at each `Narrowed` site, if it has any.
+        These may be CuPy scalars, which are read when the round ends.
         """
 
     @abstractmethod

@@ -67,7 +67,7 @@ class NbodySolver(Solver):
         xp = self._shard.xp
         return positions.like(xp.hstack([positions.local, self._masses])).gathered().T.copy()
 
-    def _sampled_error(self, table: Any, found: Any, risks: Any) -> float:
+    def _sampled_error(self, table: Any, found: Any, risks: Any) -> Any:
         """Of the first bodies, which have `risks`, against all shards' forces.
 
         Those most at risk, and a sample of the others, are done again in FP64. The error's square
@@ -77,7 +77,7 @@ class NbodySolver(Solver):
         sizes, count = xp.square(found).sum(axis=0), len(risks)
         forces, plain = shard.total(xp.stack([(masses**2 * sizes).sum(), sizes.sum()]))
         if not count:
-            return 0.0
+            return xp.zeros(())
         weights = masses[:count] ** 2 / forces + 1 / plain
         risks, others = weights * (risks**2 + sizes[:count]), max(count - _CHECKED, 0)
         random = np.random.default_rng([self.state["step"], shard.index])
@@ -91,8 +91,7 @@ class NbodySolver(Solver):
         if others:  # a sample would miss a few more bodies that are nearly as much at risk
             in_step = total * risks[order[:others]].sum() / risks[order[others:]].sum()
             total += xp.maximum(in_step, squares[: len(drawn)].mean() * others)
-        total = float(total + 0 * (forces + plain))
-        return math.sqrt(total) if total < math.inf else math.inf
+        return xp.sqrt(total + 0 * (forces + plain))  # NaN if any force overflowed
 
     def _frame(self, table: Any) -> tuple[list[float], Gains]:
         """A centre that keeps digits for differences, and how to find gains. Both age slowly."""
@@ -127,8 +126,8 @@ class NbodySolver(Solver):
         with hpcmix.precision(split=hpcmix.Split()):
             self._kernel(mine, table, self._job.softening, 0, None, found)
 
-    def _accelerate(self) -> float:
-        """Under the ambient split. Returns this shard's part of the error."""
+    def _accelerate(self) -> Any:
+        """Under the ambient split. Returns this shard's part of the error, without waiting."""
         shard, size, error = self._shard, len(self._masses), 0.0
         table, found = self._table(self.state["positions"]), shard.xp.empty((4, size))
         split = hpcmix.planned("accelerations").split or hpcmix.Split()
@@ -139,7 +138,8 @@ class NbodySolver(Solver):
                 self._widely(table, found)
             if shard.sum(len(risks)):
                 error = _MARGIN * self._sampled_error(table, found[:3], risks)
-                self.state["error"] = max(self.state["error"], math.sqrt(shard.sum(error * error)))
+                whole = shard.xp.sqrt(shard.total(error.reshape(1) ** 2)[0])
+                self.state["error"] = shard.xp.maximum(self.state["error"], whole)
         self.state["accelerations"] = self._bodies.like(found[:3].T)
         return error
 
@@ -179,7 +179,7 @@ class NbodySolver(Solver):
         return Answer(
             values={name: state[name] for name in ("positions", "velocities")}
             | {"energy": energy, "energy_drift": drift},
-            error=state["error"] if math.isfinite(energy) else math.inf,
+            error=float(state["error"]) if math.isfinite(energy) else math.inf,
             checks={"energy_drift": drift},
             obstacle="the bodies' motion overflowed FP64: use a smaller dt or a larger softening",
         )

@@ -149,7 +149,7 @@ def test_a_public_matrix(tmp_path, data, device):
 
 @pytest.mark.gpu
 def test_auto_filters_in_fp16_on_a_gpu(tmp_path):
-    matrix = tight_binding(8192)
+    matrix = tight_binding(16384)
     result = solve(tmp_path, matrix.toarray(), 256, tolerance=1e-10)
     values, vectors = result["values"], result["vectors"]
     assert np.linalg.norm(matrix @ vectors - vectors * values, axis=0).max() <= -1e-10 * values[0]

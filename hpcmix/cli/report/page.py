@@ -74,7 +74,9 @@ def _sections(history: History) -> Iterator[str]:
     yield _tag("h2", "Error against budget")
     yield _tag("p", "By the job's model. Steps that were rolled back are counted on every axis.")
     yield charts.error_chart(history) + (charts.residual_chart(history) or "")
-    yield _tag("h2", "Throughput") + charts.throughput_chart(history)
+    yield _tag("h2", "Throughput")
+    yield _tag("p", "The job's is by wall time, and a shard's by its time in products and kernels.")
+    yield charts.throughput_chart(history)
     yield _tag("h2", "Imbalance")
     if all(len(entry["reports"]) == 1 for entry in history.rounds):
         yield _tag("p", "There is none, with one shard.")

@@ -67,10 +67,8 @@ class Blocks:
     def __init__(self, known: Experience | None, row: int, sites: Sequence[Any], unit: float):
         whole = np.array([site.error for site in sites], float)
         self._cost, self.last = np.ones(len(sites)), np.zeros((1, len(sites)))
-        self.untried = np.ones(len(sites), bool)
         if known:
             self._cost, self.last = known.seconds[row], known.narrow[row][None]
-            self.untried = (known.whole_error[row] == 0) & (known.narrow[row] == 0)
             whole = np.maximum(whole, known.whole_error[row] * math.exp(known.margin))
         self._whole = np.fmin(whole, _BEYOND * unit) / unit
         if known and known.strikes > 1:

@@ -72,6 +72,7 @@ class Experience:
     """Rounds in a row that were rolled back."""
     patience: int = _PATIENCE // 2
     waited: int = 0
+    """Steps since a rollback, or since kernels' errors were last forgotten."""
 
     @property
     def seconds(self) -> Floats:

@@ -16,7 +16,7 @@ from hpcmix.core.arrays import Floats
 
 _WORTH = 0.03  # the least gain for which a plan changes
 _OVERHEAD_SHARE = 0.03
-_SHORTEST_ROUND, _LONGEST_ROUND = 0.05, 5.0  # seconds; a GPU runs dry at the end of each
+_SHORTEST_ROUND, _LONGEST_ROUND = 0.2, 5.0  # seconds; a GPU runs dry at the end of each
 _SHARE_OF_RUN = 0.02  # longer runs take longer rounds, which keeps their logs short
 _GROWTH = 16
 _MOST_STEPS = 4096
@@ -106,8 +106,8 @@ def rebalance(standing: Standing, outlooks: Sequence[Outlook]) -> RoundPlan:
             continue
         settings[name] = taken[0].tolist()
         left -= float(np.square(choice.error(taken)).sum())
-        if (taken * choice.untried).any():
-            steps = 1
+        if taken.any() and not (known and known.waited):
+            steps = 1  # a trial, which may well be rolled back
     # Products get all that is left, since their data may ask more of the same planes next time.
     if errors:
         scale = allowance * math.sqrt(max(left, 0) / np.square(list(errors.values())).sum())

@@ -108,7 +108,7 @@ def test_rounds_grow_until_they_hide_the_round_trip():
         return steps
 
     assert settled(1.0, 0.0025) == 1
-    assert settled(0.003, 0.004) == 45
+    assert settled(0.003, 0.01) == 112
 
 
 def test_a_site_that_is_not_emulated_keeps_an_even_share():
