@@ -35,6 +35,12 @@ def digest(label: str, values: Iterable[Any]) -> str:
     return hasher.hexdigest()
 
 
+def _like(value: Any, stored: Any) -> Any:
+    if stored.ndim or _is_array(value):
+        return namespace(value).asarray(stored)
+    return stored[()] if isinstance(value, np.generic) else stored.item()
+
+
 class Carried:
     """It has the methods by which a `Keeper` saves and restores a shard."""
 
@@ -57,10 +63,7 @@ class Carried:
     def become(self, others: Sequence[Any]) -> None:
         """Each value keeps its kind: a number, or an array on its device."""
         self.values = [
-            namespace(value).asarray(other)
-            if np.ndim(other) or _is_array(value)
-            else other[()].item()
-            for value, other in zip(self.values, others, strict=True)
+            _like(value, other) for value, other in zip(self.values, others, strict=True)
         ]
 
     def save(self, folder: Path) -> tuple[str, dict[str, Any]]:

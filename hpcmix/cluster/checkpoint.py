@@ -21,6 +21,7 @@ from hpcmix.cluster.files import (
 )
 from hpcmix.cluster.shard import RowMatrix, Shard
 from hpcmix.core.arrays import on_gpu, to_host
+from hpcmix.core.errors import InputError
 
 _MANIFEST = "manifest.json"
 _PREFIX = "hpcmix-"  # other programs keep folders called checkpoints too
@@ -53,17 +54,32 @@ def _is_array(value: object) -> bool:
     return isinstance(value, RowMatrix | np.ndarray) or on_gpu(value)
 
 
+def split_state(state: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Its arrays, and its JSON values."""
+    arrays = {name: value for name, value in state.items() if _is_array(value)}
+    values = {name: value for name, value in state.items() if name not in arrays}
+    for name, value in values.items():
+        try:
+            to_json(value)
+        except (TypeError, ValueError, RecursionError):
+            raise InputError(
+                f"state[{name!r}] is not a RowMatrix, an array or a JSON value, so no checkpoint "
+                "could hold it: give each array a key of its own"
+            ) from None
+    return arrays, values
+
+
 def write_shard(folder: Path, index: int, state: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     """Write this shard's rows. Returns the file's digest, and the state that is not in it."""
     path = _shard_path(folder, index)
-    arrays = {name: value for name, value in state.items() if _is_array(value)}
+    arrays, values = split_state(state)
     with hdf5_draft(path, "w") as file:
         for name, value in arrays.items():
             shared = isinstance(value, RowMatrix)
             file[name] = to_host(value.local if shared else value)
             if shared:
                 file[name].attrs.update(first_row=value.rows.start, total_rows=value.total_rows)
-    return _file_digest(path), {name: state[name] for name in state if name not in arrays}
+    return _file_digest(path), values
 
 
 def read_own_arrays(folder: Path, index: int) -> dict[str, Any]:

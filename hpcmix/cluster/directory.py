@@ -15,7 +15,7 @@ from hpcmix.cluster.files import writing
 from hpcmix.cluster.jobfile import Order
 from hpcmix.cluster.journal import Journal
 from hpcmix.cluster.replay import Script
-from hpcmix.cluster.result import Result, read_result
+from hpcmix.cluster.result import Result, commit_result, read_result
 from hpcmix.cluster.world import World
 from hpcmix.core.errors import InputError, StorageError
 
@@ -98,6 +98,14 @@ class Directory:
         result = read_result(self.result)
         self._require_same(result.identity, identity)
         return result
+
+    def commit(self, result: Result) -> None:
+        """Publish the draft. A job's result replaces its own unconverged one."""
+        commit_result(self.draft, result)
+        stale = result.converged and self.unconverged.exists()
+        if stale and read_result(self.unconverged).identity == result.identity:
+            with writing(self.unconverged):
+                self.unconverged.unlink()
 
     def resumable(self, identity: dict[str, Any]) -> list[tuple[Path, Manifest | None]]:
         """Every checkpoint, newest first, with its manifest if that is sound."""

@@ -1,5 +1,6 @@
 """What a job is: parameters that make a solver, which the controller steps on every shard."""
 
+import hashlib
 import os
 import reprlib
 from abc import ABC, abstractmethod
@@ -23,6 +24,7 @@ from hpcmix.cluster.shard import RowMatrix, Shard
 from hpcmix.control.balance.outlook import Outlook
 from hpcmix.core.arrays import Array
 from hpcmix.core.errors import InputError
+from hpcmix.io.arrays import source_digest
 
 
 def _source(value: Any) -> Any:
@@ -145,3 +147,19 @@ class Job(Checked, ABC):
             for name, (metadata, annotation) in marks.items()
             if PlainValidator(_source) in metadata or Source in get_args(annotation)
         }
+
+
+def stored_digest(sources: Any) -> int:
+    """Of a `Source` parameter, or several, as they are stored."""
+    hasher = hashlib.sha256()
+    if isinstance(sources, dict):
+        hasher.update(repr(list(sources)).encode())
+        sources = list(sources.values())
+    for source in sources if isinstance(sources, list | tuple) else [sources]:
+        if isinstance(source, str):
+            hasher.update(source_digest(source))
+        elif isinstance(source, np.ndarray):
+            hasher.update(f"{source.dtype} {source.shape}".encode() + source.tobytes())
+        else:
+            hasher.update(repr(source).encode())
+    return int.from_bytes(hasher.digest())

@@ -11,7 +11,7 @@ from hpcmix.cluster.directory import Directory
 from hpcmix.cluster.job import Answer
 from hpcmix.cluster.journal import Heading
 from hpcmix.cluster.ledger import Ledger
-from hpcmix.cluster.result import Result, commit_result
+from hpcmix.cluster.result import Result
 from hpcmix.cluster.team import Team
 from hpcmix.cluster.world import World
 from hpcmix.core.errors import StorageError
@@ -90,5 +90,5 @@ class Keeper:
             obstacle=None if converged else answer.obstacle,
             **vars(self._heading),
         )
-        self._world.on_root(lambda: commit_result(directory.draft, result))
+        self._world.on_root(lambda: directory.commit(result))
         return result

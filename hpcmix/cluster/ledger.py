@@ -40,8 +40,8 @@ class Ledger:
     _rates: list[Any] = field(default_factory=list)
 
     @classmethod
-    def opened(cls, tolerance: float, method: str) -> "Ledger":
-        return cls(Standing(Budget(0.0 if method == "native" else tolerance)))
+    def opened(cls, tolerance: float, method: str, **terms: Any) -> "Ledger":
+        return cls(Standing(Budget(0.0 if method == "native" else tolerance, **terms)))
 
     def as_json(self) -> dict[str, Any]:
         """Without the shards' speeds, which a resumed run must measure for itself."""
@@ -79,7 +79,7 @@ class Ledger:
     ) -> Progress:
         """Judge a round that led from one outlook to the other, and log it."""
         before, after = outlooks
-        self.standing, verdict = self.standing.after(reports, before, after, seconds)
+        self.standing, verdict = self.standing.after(plan, reports, before, after, seconds)
         budget = self.standing.budget
         self.steps += reports[0].steps * (verdict != "rolled back")
         entry = {

@@ -35,21 +35,22 @@ def _setting(site: Site, planned: float) -> float | Split:
     return max(planned / max(site.sensitivity, planned / _LOOSEST), _TIGHTEST)
 
 
-def _narrow_share(calls: list[Call]) -> float:
-    flops = sum(call.flops for call in calls)
-    return sum(call.flops * (1 - call.native_share) for call in calls) / (flops or 1)
-
-
 class _Step(NamedTuple):
     sites: Mapping[str, Site]
     settings: dict[str, float | Split]
     log: list[Call]
     measured: dict[str, float]
 
+    def narrow(self, name: str, calls: list[Call]) -> float:
+        if not calls and isinstance(split := self.settings.get(name), Split):
+            return split.fp32 + split.fp16 + split.bf16  # the solver follows the plan by itself
+        flops = sum(call.flops for call in calls)
+        return sum(call.flops * (1 - call.native_share) for call in calls) / (flops or 1)
+
     def error(self, name: str, calls: list[Call]) -> float:
         site, setting = self.sites.get(name), self.settings.get(name)
         if isinstance(site, Narrowed):
-            return float(self.measured.get(name, site.error * math.sqrt(_narrow_share(calls))))
+            return float(self.measured.get(name, site.error * math.sqrt(self.narrow(name, calls))))
         if not (isinstance(site, Kept) and isinstance(setting, float)) or setting == _TIGHTEST:
             return 0.0
         # FP64's own worst-case bound may exceed the rtol that asked for it.
@@ -66,8 +67,11 @@ class Meter:
 
     @property
     def may_be_undone(self) -> bool:
-        sites = (self._first.sites or {}).items()
-        return any(any(self._plan.sites[n]) for n, site in sites if not isinstance(site, Kept))
+        return any(self._plan.loosens(self._first, kind) for kind in (Narrowed, Corrected))
+
+    @property
+    def taken(self) -> int:
+        return len(self._steps)
 
     def goes_on(self, outlook: Outlook) -> bool:
         """Whether the next step belongs to this round."""
@@ -77,7 +81,7 @@ class Meter:
 
     @contextmanager
     def step(self, outlook: Outlook, **ambient: Any) -> Iterator[dict[str, float]]:
-        """Yields a dictionary for the errors that the step measures at its `Narrowed` sites."""
+        """Yields a dictionary for the errors measured at `Narrowed` sites. It counts if it ends."""
         self._start = self._start or time.perf_counter()
         sites = outlook.sites_among(self._count)
         settings = {
@@ -90,8 +94,9 @@ class Meter:
         loose = any(isinstance(rtol, float) and rtol > _TIGHTEST for rtol in settings.values())
         scope["bound"] = "norm" if loose else None
         with in_fp64(**ambient), precision(**scope), record() as log:
-            self._steps.append(step := _Step(sites, settings, log, {}))
+            step = _Step(sites, settings, log, {})
             yield step.measured
+        self._steps.append(step)
         if unknown := [name for name in step.measured if not isinstance(sites.get(name), Narrowed)]:
             raise InputError(f"the step gave an error for {unknown[0]!r}, which is not Narrowed")
 
@@ -114,7 +119,7 @@ class Meter:
             seconds=sum(call.seconds for call in calls) / steps,  # waits for the GPU
             error=error,
             planes=most.planes if most else 0,
-            narrow=_narrow_share(calls),
+            narrow=self._steps[0].narrow(name, calls),
             flops=sum(call.flops for call in calls) / steps,
             method=most.method if most else "native",
             bound=max(bounds, default=None),

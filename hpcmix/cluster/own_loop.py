@@ -1,11 +1,13 @@
 """`hpcmix.Controller`: the controller inside a solver that has its own loop and communicator."""
 
+import hashlib
 import math
 import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from numbers import Integral, Real
 from typing import Any, Self
 
 from hpcmix.cluster.carried import Carried, digest
@@ -21,6 +23,21 @@ from hpcmix.control.balance.outlook import Adding, Outlook, Site
 from hpcmix.core.arrays import on_gpu
 from hpcmix.core.errors import AccuracyError, InputError
 from hpcmix.core.plan import Method
+
+_ROUNDING = 1 + 1e-9
+
+
+def _model_digest(outlook: Outlook) -> str:
+    """To three digits, since a solver may compute these a little differently each time."""
+    sites = [
+        (
+            name,
+            type(site).__name__,
+            [f"{x:.3g}" if isinstance(x, Real) else x for x in vars(site).values()],
+        )
+        for name, site in sorted(outlook.sites_among(1).items())
+    ]
+    return hashlib.sha256(repr([outlook.errors, sites]).encode()).hexdigest()
 
 
 class Controller:
@@ -62,7 +79,7 @@ class Controller:
         self._outlook = Outlook("step", 1, sensitivity, None, sites, errors, patience)
         self._world = World() if communicator is None else World.of(communicator)
         self._out, self._inputs = out, inputs or ()
-        self._ledger = Ledger.opened(self._settings.tolerance, method)
+        self._ledger = Ledger.opened(self._settings.tolerance, method, reserve=0.0)
         self._keeper: Keeper | None = None
         self._carried: Carried | None = None
         self._meter: Meter | None = None
@@ -73,6 +90,8 @@ class Controller:
         """Set while a step is open."""
         self._agreed: float | None = None
         """Rank 0's residual at the start of the round, since all ranks must judge alike."""
+        self._undone = False
+        """Whether the last round was rolled back, and no step has been taken since."""
 
     @property
     def error(self) -> float:
@@ -90,12 +109,19 @@ class Controller:
 
     def _heading(self, values: Sequence[Any]) -> Heading:
         world, settings = self._world, self._settings
-        mine = world.on_all(lambda: (digest("inputs", self._inputs), digest("values", values)))
-        inputs, start = zip(*world.all_gather(mine), strict=True)
+
+        def digests() -> dict[str, str]:
+            return {
+                "input": digest("inputs", self._inputs),
+                "starting state": digest("values", values),
+                "error model": _model_digest(self._outlook),
+            }
+
+        every = world.all_gather(world.on_all(digests))
         identity = {
             **settings.model_dump(include={"job", "tolerance", "method"}),
             "parameters": {"ranks": world.size},
-            "inputs": {"inputs": " ".join(inputs), "starting state": " ".join(start)},
+            "inputs": {name: " ".join(one[name] for one in every) for name in every[0]},
         }
         gpu = world.all_gather(any(map(on_gpu, [*values, *self._inputs])))[0]
         return Heading(identity, "gpu" if gpu else "cpu", world.size)
@@ -120,7 +146,7 @@ class Controller:
         self._outlook = replace(self._outlook, steps_left=left, **changes)
 
     def _open_round(self, carried: Carried) -> Meter:
-        self._start, self._first, self._taken = time.perf_counter(), self._outlook, 0
+        self._start, self._first = time.perf_counter(), self._outlook
         self._outlooks = self._outlooks or self._world.all_gather(self._outlook)
         self._plan = self._ledger.plan(self._outlooks)
         meter = Meter(self._plan, self._outlook, self._world.rank, self._world.size)
@@ -131,34 +157,61 @@ class Controller:
         """Like `range(count)`, from the checkpoint on. A step that is rolled back comes again."""
         if not self._carried:
             raise InputError("call resume before steps, with all that the steps change")
-        if count < self._ledger.steps:
-            raise InputError(f"{count} steps were asked for, but {self._ledger.steps} are done")
+        self._settle()
+        if not isinstance(count, Integral) or count < self._ledger.steps:
+            raise InputError(
+                f"count = {count!r}, but it must be a whole number, no less than the "
+                f"{self._ledger.steps} steps that are done"
+            )
         self._total, self._outlooks = count, []
         self._look_ahead(0)
-        while self._outlook.steps_left:
-            self._meter = self._meter or self._open_round(self._carried)
-            step = self._meter.step(self._outlook, method=self._settings.method)
-            self._measured = self._step.enter_context(step)
-            yield self._ledger.steps + self._taken
-            if self._measured is not None:
-                raise InputError("a step ended without a call to advance")
+        try:
+            while self._outlook.steps_left:
+                self._meter, self._undone = self._meter or self._open_round(self._carried), False
+                step = self._meter.step(self._outlook, method=self._settings.method)
+                self._measured = self._step.enter_context(step)
+                yield self._ledger.steps + self._meter.taken
+                if self._measured is not None:
+                    raise InputError("a step ended without a call to advance")
+        finally:
+            self._abandon_step()
 
-    def _close_round(self, meter: Meter, checkpoint_seconds: float) -> bool:
-        """Returns whether the round stands."""
+    def _abandon_step(self) -> None:
+        self._measured = None
+        self._step.__exit__(GeneratorExit, GeneratorExit(), None)
+
+    def _settle(self) -> None:
+        """After a loop, which may have been left in the middle of a round."""
+        self._abandon_step()
+        if self._meter and self._meter.taken:
+            self._close_round(self._meter, math.inf)
+        self._meter = None
+        if self._undone:
+            raise AccuracyError(
+                "the loop was left in a round that broke the budget, so its last steps are void: "
+                "pass stop=True to advance, in place of break"
+            )
+
+    def _close_round(self, meter: Meter, checkpoint_seconds: float) -> None:
         self._meter, mine = None, (meter.report(), self._outlook, time.perf_counter() - self._start)
         reports, outlooks, seconds = zip(*self._world.all_gather(mine), strict=True)
         ledger, self._outlooks = self._ledger, list(outlooks)
         ends = replace(self._first, residual=self._agreed), outlooks[0]
-        kept = ledger.enter(self._plan, reports, ends, max(seconds)).verdict != "rolled back"
+        verdict = ledger.enter(self._plan, reports, ends, max(seconds)).verdict
         ledger.seconds["solve"] = ledger.seconds.get("solve", 0.0) + max(seconds)
-        if kept:
+        self._undone = verdict == "rolled back"
+        if not self.error <= self._settings.tolerance * _ROUNDING:
+            raise AccuracyError(
+                f"the measured errors come to {self.error:.2g} even with no narrow blocks planned, "
+                f"but tolerance = {self._settings.tolerance:g}"
+            )
+        if not self._undone:
             self._agreed = outlooks[0].residual
         elif self._carried:
             self._carried.update(self._before)
             self._outlook, self._outlooks = self._first, []
         if self._keeper:
             self._keeper.keep_round(checkpoint_seconds)
-        return kept
 
     def advance(
         self,
@@ -166,21 +219,25 @@ class Controller:
         residual: float | None = None,
         measured: Mapping[str, float] | None = None,
         sites: Mapping[str, Site] | None = None,
+        stop: bool = False,
     ) -> Any:
         """End a step with its values. Returns those to go on from, which a rollback makes older.
 
         `measured` has this rank's errors at `Narrowed` sites, and `sites` replaces the old ones.
+        `stop`, which must be the same on every rank, ends the loop if its last round stands.
         """
         if self._measured is None or not (self._carried and self._meter):
             raise InputError("advance must be called once in each step of Controller.steps")
         self._measured.update(measured or {})
-        self._measured, self._taken = None, self._taken + 1
+        self._measured = None
         self._step.close()
         self._carried.update(values)
         residual = None if residual is None else float(residual)
-        self._look_ahead(self._taken, residual=residual, sites=sites or self._outlook.sites)
-        if not self._meter.goes_on(self._outlook):
+        self._look_ahead(self._meter.taken, residual=residual, sites=sites or self._outlook.sites)
+        if stop or not self._meter.goes_on(self._outlook):
             self._close_round(self._meter, self._settings.checkpoint_seconds)
+        if stop and not self._undone:
+            self._outlook = replace(self._outlook, steps_left=0)
         return self._values()
 
     def __enter__(self) -> Self:
@@ -188,11 +245,7 @@ class Controller:
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         with self._held:
-            self._step.close()
-            if kind:  # the other ranks may be anywhere
-                return
-            self._held.callback(self._world.close)
-            if self._meter and not self._close_round(self._meter, math.inf):
-                raise AccuracyError(
-                    "the loop was left in a round that broke the budget, so its last steps are void"
-                )
+            self._abandon_step()
+            if not kind:  # or else the other ranks may be anywhere
+                self._held.callback(self._world.close)
+                self._settle()

@@ -67,7 +67,8 @@ def job_class(name: str, folder: Path) -> type[Job]:
     try:
         if place.endswith(".py"):
             module = import_file((folder / os.path.expanduser(place)).resolve())
-            found = getattr(module, attribute, None)
+            if not (found := getattr(module, attribute, None)):
+                raise AttributeError(f"{place} defines no {attribute}")
         else:
             found = pkgutil.resolve_name(target)
     except (ImportError, AttributeError, ValueError, SyntaxError) as error:

@@ -12,7 +12,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from hpcmix.cluster import checkpoint, exchange, result
-from hpcmix.cluster.job import Answer
+from hpcmix.cluster.job import Answer, stored_digest
 from hpcmix.cluster.jobfile import Order
 from hpcmix.cluster.meter import Meter, in_fp64
 from hpcmix.cluster.shard import Shard
@@ -34,7 +34,7 @@ class Runner:
 
     def __init__(self, index: int, swap: Callable[[exchange.Mail], exchange.Mail] | None) -> None:
         self._index, self._swap = index, swap
-        self._held = ExitStack()
+        self._held, self._storable = ExitStack(), set[str]()
         self._before: dict[str, Any] | None = None
         """The state at the start of the round, if the round may be rolled back."""
 
@@ -71,7 +71,11 @@ class Runner:
         self._ambient = {"method": order.settings.method, "device": device}
         with in_fp64(**self._ambient):
             self._solver = order.job.solver(self._shard, order.settings.tolerance)
-        return self._shard.digests
+        digests = dict(self._shard.digests)
+        for name in sorted(order.job.sources() - digests.keys()):
+            if (sources := getattr(order.job, name)) is not None:  # the solver reads it by itself
+                digests[name] = 0 if self._index else stored_digest(sources)
+        return digests
 
     def _start(self, action: Callable[[], None]) -> Outlook:
         self._answer: Answer | None = None
@@ -95,6 +99,9 @@ class Runner:
             with meter.step(outlook, **self._ambient) as measured:
                 measured.update(solver.step() or {})
             outlook = solver.outlook()
+        if outlook.phase not in self._storable:  # found now, and not at the first checkpoint
+            checkpoint.split_state(solver.state)
+            self._storable.add(outlook.phase)
         report = meter.report()
         # A job with no products must not start their compiler.
         if any(reading.bound is not None for reading in report.sites.values()):

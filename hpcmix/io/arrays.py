@@ -1,5 +1,6 @@
 """Reading an array, or some of its rows, from a file."""
 
+import hashlib
 import math
 import os
 from collections.abc import Iterator
@@ -58,6 +59,16 @@ def _locate(source: str) -> tuple[Path, str]:
         if (path := Path(source[:cut]).expanduser()).is_file():
             return path, source[cut + 1 :]
     raise InputError(f"{source}: no such file")
+
+
+def source_digest(source: str) -> bytes:
+    """Of a file's bytes, whatever its format, and of the dataset that is named in it."""
+    path, name = _locate(source)
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").digest() + name.encode()
+    except OSError as error:
+        raise InputError(f"{source} cannot be read: {error}") from error
 
 
 def _dataset(file: h5py.File, path: Path, name: str) -> h5py.Dataset:

@@ -3,6 +3,7 @@
 The matrix is held less its mean eigenvalue and scaled by a power of two, and so is the state.
 """
 
+import copy
 import math
 from typing import Any
 
@@ -31,7 +32,7 @@ class Eigs(Job):
 
     matrix: Source
     count: int = Field(ge=1)
-    max_steps: int = Field(default=100, ge=1)
+    max_steps: int = Field(default=100, ge=1, exclude=True)  # so that it may change on resuming
 
     @classmethod
     def example(cls) -> dict[str, Any]:
@@ -77,8 +78,7 @@ class EigsSolver(Solver):
 
     def again(self) -> None:
         """Errors are corrected, so it goes on from the vectors that it has, with none locked."""
-        if self.state["steps"] < self._job.max_steps:
-            self.state.update(phase="iterate", trusted=False, waited=0)
+        self.state.update(phase="iterate", trusted=False, waited=0)
 
     @property
     def _norm(self) -> float:
@@ -109,9 +109,10 @@ class EigsSolver(Solver):
             return Outlook("bound", _USUAL_STEPS, sites={"filter": rough}, errors="each")
         # A residual's error is at most rtol times H's Frobenius norm, and may be half the target.
         exact = hpcmix.Kept(2 * self._own_norm * self._tolerance / (self._target or math.inf))
+        ended = state["phase"] == "done" or state["steps"] >= self._job.max_steps
         return Outlook(
             state["phase"],
-            0 if state["phase"] == "done" else max(_USUAL_STEPS - state["steps"], 1),
+            0 if ended else max(_USUAL_STEPS - state["steps"], 1),
             residual=self._worst / (self._norm or 1.0) if "norms" in state else None,
             sites={"filter": rough, "residual": exact},
             errors="each",
@@ -126,11 +127,26 @@ class EigsSolver(Solver):
         block.local[...] += self.state["vectors"].local[:, first:]
         return block
 
+    def _ceiling(self, locked: RowMatrix) -> float:
+        """Its margin is a share of the width, so it is found again without locked outliers."""
+        state = self.state
+        lowest, highest = state["values"][locked.shape[1]], state["values"][-1]
+
+        def deflated(block: RowMatrix) -> RowMatrix:
+            subspace.deflate(block := copy.deepcopy(block), locked)
+            image = self._exactly(block)
+            image.local[...] -= lowest * block.local
+            subspace.deflate(image, locked)
+            return image
+
+        if locked.shape[1] and state["ceiling"] - lowest < (state["ceiling"] - state["floor"]) / 8:
+            state.update(ceiling=lowest + find_ends(deflated, locked).ceiling, floor=lowest)
+        return float(max(state["ceiling"], highest + 0.01 * (highest - lowest) + _NOISE))
+
     def _improved(self, locked: RowMatrix) -> RowMatrix:
         state, first = self.state, locked.shape[1]
         values, wanted = state["values"], state["values"][self._job.count - 1]
-        low = min(state["ends"][0], values[0])
-        ceiling = max(state["ceiling"], values[-1] + 0.01 * (values[-1] - low) + _NOISE)
+        low, ceiling = min(state["ends"][0], values[0]), self._ceiling(locked)
         damping, excess = Filter.above(wanted, values[-1], ceiling), self._worst / self._target
         degree = damping.degree(4 * excess, values[first] if first else low, wanted)
         weights = damping.weights(values[first:], degree)
@@ -169,7 +185,7 @@ class EigsSolver(Solver):
         if state["phase"] == "bound":
             ends = find_ends(self._roughly, self._matrix)
             state.update(phase="iterate", ends=ends[:2], ceiling=ends.ceiling, top=ends.top)
-            state.update(mark=math.inf, waited=0, widened=1)
+            state.update(floor=ends.low, mark=math.inf, waited=0, widened=1)
             return
         self._iterate()
         halved = self._worst <= state["mark"] / 2
@@ -177,8 +193,7 @@ class EigsSolver(Solver):
             {"mark": self._worst, "waited": 0} if halved else {"waited": state["waited"] + 1}
         )
         patience = _SETTLING if self._worst < _NOISE * self._norm else _STALLED
-        given_up = state["waited"] >= patience or state["steps"] >= self._job.max_steps
-        if self._worst <= self._target or given_up:
+        if self._worst <= self._target or state["waited"] >= patience:
             state["phase"] = "done"
 
     def _misses(self, block: RowMatrix, values: Any) -> Any:
@@ -195,7 +210,8 @@ class EigsSolver(Solver):
         # The matrix stretches the top vector by no more than its norm.
         (stretched,) = self._misses(state["top"], [-self._shift])
         norm = max(stretched, abs(values[0] + self._shift)) or 1.0
-        error = float(np.max(residuals) / norm + 2 * math.ulp(1.0))
+        rounding = 2 * math.ulp(1.0) + math.ulp(0.0) / self._unit / norm  # of the values
+        error = float(np.max(residuals) / norm + rounding)
         skew = float(abs(subspace.overlaps(vectors, vectors) - xp.eye(count)).max())
         ended = "its residuals have stopped falling"
         if state["steps"] >= self._job.max_steps:

@@ -9,11 +9,17 @@ _PROBES = 128
 SAMPLING_MARGIN = 1.7
 """A sampled norm falls this far short with probability under 1e-11, even at rank one (χ² tail)."""
 _POWER = 6
+_FIRST_SEED = 0x5C1D93E7B04A86F21E6B7D38A9C4F015
+
+
+def gaussian(xp: ModuleType, shape: tuple[int, int], seed: int = 0) -> Any:
+    """From seeds that no user picks: a matrix made from the same numbers would defeat them."""
+    return xp.random.default_rng(_FIRST_SEED + seed).standard_normal(shape)
 
 
 def probes(xp: ModuleType, size: int) -> Any:
     """Gaussian vectors Ω, the same on every shard, scaled so that ‖AΩ‖ estimates ‖A‖."""
-    return xp.random.default_rng(0).standard_normal((size, _PROBES)) / math.sqrt(_PROBES)
+    return gaussian(xp, (size, _PROBES)) / math.sqrt(_PROBES)
 
 
 def norm(vectors: Any) -> float:

@@ -28,7 +28,7 @@ class Ends(NamedTuple):
 
 
 def find_ends(apply: Callable[[RowMatrix], RowMatrix], like: RowMatrix) -> Ends:
-    """Of a matrix whose trace is zero. A run that breaks down then adds no value outside."""
+    """Zero must lie between them, so that a run that breaks down adds no value outside."""
     size = like.total_rows
     # Enough for a Chebyshev polynomial to lift a state beyond the padding from its 1/√n.
     steps = math.ceil((math.log(size) / 2 + 1.5) / (2 * math.sqrt(_PADDING)) + 0.5)

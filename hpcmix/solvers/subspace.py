@@ -7,6 +7,7 @@ import numpy as np
 
 import hpcmix
 from hpcmix import RowMatrix
+from hpcmix.solvers.probes import gaussian
 
 _MOST_PASSES = 8
 _SHIFT = 1e-13  # of a Gram matrix's trace: above its rounding errors, so that it can be factored
@@ -18,10 +19,8 @@ def on_host(array: Any) -> Any:
 
 def random_block(like: RowMatrix, columns: int, seed: int) -> RowMatrix:
     shard, dtype = like.shard, like.local.dtype
-    random = shard.xp.random.default_rng(seed * shard.count + shard.index)
-    return like.like(
-        random.standard_normal((len(like.local), columns * dtype.itemsize // 8)).view(dtype)
-    )
+    shape = len(like.local), columns * dtype.itemsize // 8
+    return like.like(gaussian(shard.xp, shape, seed * shard.count + shard.index).view(dtype))
 
 
 def column_dots(block: RowMatrix, other: RowMatrix) -> Any:

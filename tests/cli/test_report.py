@@ -68,6 +68,9 @@ def test_a_users_text_stays_text(tmp_path, steps):
 def test_a_stored_result_of_format_1(tmp_path):
     shutil.copytree(FORMATS / "1" / "finished", tmp_path, dirs_exist_ok=True)
     assert "Finished" in page(tmp_path)
+    refused = invoke("report", tmp_path, "--out", tmp_path / "result.h5")
+    assert "is not a report" in refused.stderr
+    assert "Finished" in page(tmp_path)
 
 
 def test_other_directories_are_refused_and_their_files_kept(tmp_path):

@@ -87,6 +87,37 @@ class Refinement(hpcmix.Job):
         return RefinementSolver(shard.load("matrix", self.matrix), tolerance)
 
 
+class Lazy(hpcmix.Job):
+    """It reads its input by itself, and late."""
+
+    vector: hpcmix.Source
+    diverges: bool = False
+    listed: bool = False
+
+    def solver(self, shard, tolerance):
+        return LazySolver(self)
+
+
+class LazySolver(hpcmix.Solver):
+    def __init__(self, job):
+        self.job = job
+
+    def begin(self):
+        self.state = {"x": np.diag(hpcmix.load(self.job.vector)), "left": 3}
+        self.state["more"] = [self.state["x"]] * self.job.listed
+
+    def outlook(self):
+        left, sites = self.state["left"], {"square": hpcmix.Corrected()}
+        return hpcmix.Outlook("go", left, 1, 1e-9**left if self.job.diverges else None, sites)
+
+    def step(self):
+        hpcmix.matmul(self.state["x"], self.state["x"], name="square")
+        self.state["left"] -= 1
+
+    def finish(self):
+        return hpcmix.Answer({"x": self.state["x"]}, 1.0 * self.job.diverges, {}, "it diverged")
+
+
 class RefinementSolver(hpcmix.Solver):
     def __init__(self, a, tolerance):
         self.a, self.tolerance = a, tolerance

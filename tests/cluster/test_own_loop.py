@@ -98,14 +98,67 @@ def test_a_round_that_breaks_the_budget_is_undone(xp, tmp_path):
     assert hpcmix.planned("grow").split is None
     again, seen = narrow_loop(xp, out=tmp_path, inputs=[xp.ones(2)])
     assert (again.tolist(), type(again), seen) == (x.tolist(), type(x), [])
-    with pytest.raises(hpcmix.StorageError, match="its inputs differs"):
+    with pytest.raises(hpcmix.StorageError, match="its input differs"):
         narrow_loop(xp, out=tmp_path, inputs=[xp.zeros(2)])
 
 
-def test_leaving_a_broken_round_is_an_error(monkeypatch):
+@pytest.mark.parametrize("most_steps", [1, 8])
+def test_leaving_a_broken_round_is_an_error(monkeypatch, most_steps):
     monkeypatch.setattr("hpcmix.control.balance.rebalance._SHORTEST_ROUND", 99)
+    monkeypatch.setattr("hpcmix.control.balance.rebalance._MOST_STEPS", most_steps)
     with pytest.raises(hpcmix.AccuracyError, match="broke the budget"):
         narrow_loop(np, leave_at=3)
+
+
+def test_stopping_waits_for_a_round_that_stands_whoever_follows_the_plan():
+    with hpcmix.Controller(None, 1e-9, sites={"own": hpcmix.Narrowed(0)}) as control:
+        x = control.resume(np.ones(3))
+        for _ in control.steps(50):
+            narrow = hpcmix.planned("own").split.fp32
+            x = x.astype("f" if narrow else "d") / 3
+            x = control.advance(x, measured={"own": 1e-7 * narrow}, stop=x[0] < 0.2)
+    assert x.tolist() == [1 / 3 / 3] * 3
+    assert control.rounds[0]["verdict"] == "rolled back"
+
+
+def test_an_error_that_no_plan_mends_is_raised():
+    def loop(control):
+        control.resume()
+        for _ in control.steps(5):
+            control.advance(measured={"pinned": 1e-3})
+
+    with pytest.raises(hpcmix.AccuracyError, match="even with no narrow blocks"):
+        loop(hpcmix.Controller(None, 1e-6, sites={"pinned": hpcmix.Narrowed(0)}))
+
+
+def test_a_step_that_is_left_does_not_count_and_leaves_no_plan():
+    seen = []
+    with hpcmix.Controller(None, 1e-6, method="crt") as control:
+        control.resume()
+        for count in range(5, 60, 5):
+            for step in control.steps(count):
+                if step == count - 2:
+                    break
+                seen.append(step)
+                hpcmix.matmul(np.full((9, 9), 0.1), np.full((9, 9), 0.3))
+                control.advance()
+            assert (hpcmix.planned().rtol, hpcmix.planned().method) == (None, "auto")
+    assert seen == list(range(53))
+    assert 0 < control.error <= 1e-6
+
+
+def test_a_checkpoint_keeps_kinds_of_number_and_belongs_to_one_error_model(tmp_path):
+    def loop(sensitivity):
+        options = {"out": tmp_path, "inputs": [], "checkpoint_seconds": 0}
+        with hpcmix.Controller(None, 1e-6, sensitivity=sensitivity, **options) as control:
+            values = control.resume(np.float32(1), 1j, True)
+            for _ in control.steps(2):
+                values = control.advance(*values)
+        return list(map(type, values))
+
+    assert loop(1.0) == loop(1 + 1e-12) == [np.float32, complex, bool]
+    with pytest.raises(hpcmix.StorageError, match="its error model differs"):
+        loop(10.0)
 
 
 @pytest.mark.parametrize(
@@ -116,6 +169,7 @@ def test_leaving_a_broken_round_is_an_error(monkeypatch):
         (lambda c: (c.resume(1), c.advance(1)), "once in each step"),
         (lambda c: (c.resume(1), [c.advance(1, 2) for _ in c.steps(2)]), "given 2 values"),
         (lambda c: (c.resume(), [c.advance(measured={"k": 1}) for _ in c.steps(2)]), "'k'"),
+        (lambda c: (c.resume(), list(c.steps(2.5))), "count = 2.5"),
         (lambda c: c.resume({"x": 1}), "not dict"),
         (lambda c: hpcmix.Controller(None, 1e-6, out="x"), "out needs inputs"),
         (lambda c: hpcmix.Controller(1e-6, 1e-6), "communicator = 1e-06"),

@@ -1,10 +1,12 @@
 import shutil
 
+import numpy as np
 import pytest
 
 import hpcmix
 from hpcmix.cluster.plugins import import_file
 from hpcmix.cluster.result import read_result
+from tests.cluster.jobs import Lazy
 from tests.solvers.sweep import posterior
 from tests.support import ROOT, command, readings, relative_error, succeeded
 
@@ -33,6 +35,24 @@ def test_a_file_reaches_workers_and_may_move(tmp_path):
     assert "nothing was run" in succeeded(again).stdout
 
 
+def test_an_input_that_the_solver_reads_by_itself_still_tells_jobs_apart(tmp_path):
+    job, out = Lazy(vector=tmp_path / "v.npy"), tmp_path / "out"
+    np.save(job.vector, np.ones(3))
+    assert (hpcmix.run(job, out=out).reused, hpcmix.run(job, out=out).reused) == (False, True)
+    np.save(job.vector, np.zeros(3))
+    with pytest.raises(hpcmix.StorageError, match="its vector differs"):
+        hpcmix.run(job, out=out)
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"), [("diverges", "it diverged"), ("listed", r"state\['more'\] is not")]
+)
+def test_a_faulty_solver_ends_with_the_reason(tmp_path, fault, message):
+    np.save(tmp_path / "v.npy", np.ones(3))
+    with pytest.raises(hpcmix.HpcmixError, match=message):
+        hpcmix.run(Lazy(vector=tmp_path / "v.npy", **{fault: True}), out=tmp_path, method="crt")
+
+
 def test_an_entry_point_names_a_job(tmp_path, monkeypatch):
     (info := tmp_path / "offer-1.dist-info").mkdir()
     (info / "METADATA").write_text("Name: offer\nVersion: 1\n")
@@ -48,7 +68,7 @@ def test_an_entry_point_names_a_job(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [(None, "cannot be read"), ("def (", "line 1"), ("", "not a subclass"), ("import no", "'no'")],
+    [(None, "cannot be read"), ("def (", "line 1"), ("", "defines no Mine"), ("import no", "'no'")],
 )
 def test_a_faulty_file_is_explained(tmp_path, text, message):
     if text is not None:

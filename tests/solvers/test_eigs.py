@@ -59,6 +59,23 @@ def test_trivial_matrices(tmp_path, matrix, count, device):
     assert eigenpair_error(np.array(matrix), result) <= 1e-8
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_users_seeded_matrix_does_not_meet_the_start_vectors(tmp_path, seed):
+    factor = np.random.default_rng(seed).standard_normal((200, 20))
+    assert eigenpair_error(factor @ factor.T, solve(tmp_path, factor @ factor.T, 4)) <= 1e-8
+
+
+def test_a_far_outlier_does_not_slow_the_rest(tmp_path, random):
+    matrix = with_spectrum(np.r_[-1e6, np.linspace(0, 1, 199)], random)
+    result = solve(tmp_path, matrix, 5, tolerance=1e-12, max_steps=12)
+    assert eigenpair_error(matrix, result) <= 1e-12
+
+
+def test_values_that_round_to_subnormals_are_not_vouched_for(tmp_path, random):
+    with pytest.raises(hpcmix.AccuracyError):
+        solve(tmp_path, with_spectrum(np.arange(9), random) * 1e-318, 2, tolerance=1e-10)
+
+
 def test_the_filter_on_residuals_is_the_chebyshev_polynomial(random, xp):
     values, x = np.linspace(-1, 1, 30), random.standard_normal((30, 3))
     damping, shifts = Filter(-0.5, 1.0), np.array([-0.9, -0.7, -0.5])
@@ -94,7 +111,8 @@ def test_converged_vectors_are_no_longer_multiplied(tmp_path, monkeypatch):
 
 
 def test_a_job_that_does_not_converge_says_why_and_keeps_what_it_reached(tmp_path):
-    done = command("run", ROOT / "jobs/eigs.toml", "--out", tmp_path, "--set", "max_steps=3")
+    options = "--set", "max_steps=3", "--set", "checkpoint_seconds=0"
+    done = command("run", ROOT / "jobs/eigs.toml", "--out", tmp_path, *options)
     assert done.returncode == 1
     assert "max_steps = 3" in done.stderr
     assert str(tmp_path / "unconverged.h5") in done.stderr
@@ -102,7 +120,9 @@ def test_a_job_that_does_not_converge_says_why_and_keeps_what_it_reached(tmp_pat
     with h5py.File(tmp_path / "unconverged.h5") as file:
         assert not file.attrs["converged"]
         assert 1e-10 < eigenpair_error(hpcmix.load(f"{ROOT}/datasets/water.h5:/fock"), file) < 0.1
-    assert hpcmix.run(ROOT / "jobs/eigs.toml", out=tmp_path).converged
+    further = hpcmix.run(ROOT / "jobs/eigs.toml", out=tmp_path)
+    assert (further.converged, further.resumed_at) == (True, 4)
+    assert not (tmp_path / "unconverged.h5").exists()
 
 
 def test_a_tolerance_below_fp64s_noise_ends_soon(tmp_path, random):

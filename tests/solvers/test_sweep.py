@@ -4,7 +4,6 @@ import pytest
 
 from tests.support import python, succeeded
 
-
 EVERY = range(3, 11)
 
 

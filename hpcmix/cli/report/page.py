@@ -10,7 +10,9 @@ from hpcmix.cli.report import charts
 from hpcmix.cli.report.history import History
 from hpcmix.cli.summary import steps_taken, summary_rows
 from hpcmix.cluster.files import writing
+from hpcmix.core.errors import StorageError
 
+_OPENING = '<!doctype html><html lang="en"><meta name="generator" content="hpcmix">'
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1f2937; background: white;
        max-width: 58rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
@@ -88,11 +90,15 @@ def write_report(out: Path, page: Path) -> None:
     history = History.read(out)
     title = f"hpcmix: {history.heading.identity['job']}"
     parts = [
-        '<!doctype html><html lang="en"><meta charset="utf-8">',
+        _OPENING + '<meta charset="utf-8">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
         f"{_tag('title', title)}<style>{_STYLE}</style>{_tag('h1', title)}{_status(history)}",
         _table(list(_facts(history).items())),
         *(_sections(history) if history.rounds else [_tag("p", "No round has ended yet.")]),
     ]
     with writing(page):
+        if page.is_file() and page.stat().st_size:
+            with page.open("rb") as old:
+                if old.read(len(_OPENING)) != _OPENING.encode():
+                    raise StorageError(f"{page} is not a report, and will not be overwritten")
         page.write_text("\n".join(parts), encoding="utf-8", errors="replace")

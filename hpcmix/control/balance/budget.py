@@ -10,12 +10,11 @@ from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 from hpcmix.control.balance.outlook import Corrected, Narrowed, Outlook
-from hpcmix.control.balance.rounds import Report
+from hpcmix.control.balance.rounds import Report, RoundPlan
 
 Verdict: TypeAlias = Literal["kept", "tightened", "rolled back"]
 
 _LEAST_STEPS_LEFT = 8  # so that a hopeful forecast cannot spend everything at once
-_RESERVE = 0.1  # the share of the budget that later steps may always count on
 _OVERSHOOT = 8  # after a miss, aim this far inside the tolerance
 _TIGHTER = 2.0**-8  # two moduli
 _LEAST_CAUTION = _TIGHTER**3  # beyond this comes FP64
@@ -37,6 +36,8 @@ class Budget:
     """The residual when it last halved."""
     waited: int = 0
     """The steps since then."""
+    reserve: float = 0.1
+    """The share of the total that later steps may count on, even if it has been spent."""
 
     def allowance(self, outlook: Outlook) -> float:
         """For each of the steps to come. Equal shares are best, as time goes with log(error)."""
@@ -44,7 +45,7 @@ class Budget:
             return self.total
         if outlook.errors == "sum":
             return max(self.total - self.spent, 0.0) / outlook.steps_left
-        unspent = max(self.total**2 - min(self.spent, 1) ** 2, (_RESERVE * self.total) ** 2)
+        unspent = max(self.total**2 - min(self.spent, 1) ** 2, (self.reserve * self.total) ** 2)
         return math.sqrt(unspent / max(outlook.steps_left, _LEAST_STEPS_LEFT))
 
     def _tightened(self) -> "Budget":
@@ -61,7 +62,7 @@ class Budget:
         return replace(self, waited=self.waited + steps), "kept"
 
     def after(
-        self, reports: Sequence[Report], before: Outlook, after: Outlook
+        self, plan: RoundPlan, reports: Sequence[Report], before: Outlook, after: Outlook
     ) -> tuple["Budget", Verdict]:
         """The account after a round. One that is rolled back spends nothing."""
         steps, error = reports[0].steps, step_error(reports)
@@ -70,14 +71,15 @@ class Budget:
             "sum": self.spent + steps * error,
             "quadrature": math.hypot(self.spent, math.sqrt(steps) * error),
         }[before.errors]
-        broken = not (spent <= self.total or error <= self.allowance(before))
-        if broken and _ran_narrow(reports, before, Narrowed):
+        broken = not (spent <= self.total or error <= plan.allowance)
+        if broken and plan.loosens(before, Narrowed):
             return self, "rolled back"
-        cheap = self.caution > 0 and _ran_narrow(reports, before, Corrected)
+        rough = plan.loosens(before, Corrected)
+        cheap = any(report.sites[name].narrow for name in rough for report in reports)
         limit = _DIVERGED * (before.residual or math.inf)
         if cheap and after.residual is not None and not after.residual < limit:
             return self._tightened(), "rolled back"
-        emulated = self.emulated or any(report.method != "native" for report in reports)
+        emulated = self.emulated or any(one.narrow for r in reports for one in r.sites.values())
         account = replace(self, spent=spent, emulated=emulated)
         if after.phase != before.phase:
             return replace(account, mark=None, waited=0), "kept"
@@ -99,8 +101,3 @@ class Budget:
 def step_error(reports: Sequence[Report]) -> float:
     """What a step of this round left, over all shards and sites."""
     return math.hypot(*[one.error for report in reports for one in report.sites.values()])
-
-
-def _ran_narrow(reports: Sequence[Report], outlook: Outlook, kind: type) -> bool:
-    names = [name for name, site in (outlook.sites or {}).items() if isinstance(site, kind)]
-    return any(report.sites[name].narrow for name in names for report in reports)

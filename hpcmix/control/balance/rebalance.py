@@ -33,10 +33,15 @@ class Standing:
     elapsed: float = 0.0
 
     def after(
-        self, reports: Sequence[Report], before: Outlook, after: Outlook, seconds: float
+        self,
+        plan: RoundPlan,
+        reports: Sequence[Report],
+        before: Outlook,
+        after: Outlook,
+        seconds: float,
     ) -> tuple["Standing", Verdict]:
         """Take in a round that lasted so many seconds."""
-        budget, verdict = self.budget.after(reports, before, after)
+        budget, verdict = self.budget.after(plan, reports, before, after)
         undone, sites = verdict == "rolled back", before.sites_among(len(reports))
         kernels = {name: isinstance(site, Narrowed) for name, site in sites.items()}
         known = learn(self.known, before.phase, kernels, reports, undone)

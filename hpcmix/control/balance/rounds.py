@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from hpcmix.control.balance.outlook import Outlook, Site
+
 
 @dataclass(frozen=True)
 class RoundPlan:
@@ -12,6 +14,11 @@ class RoundPlan:
     sites: dict[str, list[float]] = field(default_factory=dict)
     """Each shard's allowance at a `Kept` site, its narrow share at a `Narrowed` one, and the factor
     on the rtol of a `Corrected` one. Zero asks for FP64 accuracy."""
+
+    def loosens(self, outlook: Outlook, kind: type[Site]) -> list[str]:
+        """The sites of this kind that have less than FP64 accuracy on any shard."""
+        sites = (outlook.sites or {}).items()
+        return [name for name, site in sites if isinstance(site, kind) and any(self.sites[name])]
 
 
 class Reading(NamedTuple):

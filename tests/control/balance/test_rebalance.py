@@ -77,9 +77,9 @@ def kernel_rounds(error_of):
     now = Outlook("go", 10**6, sites={"k": Narrowed(0.01, 1 << 20)}, errors="each")
     standing = Standing(Budget(0.5))
     while True:
-        (share,) = rebalance(standing, [now]).sites["k"]
+        (share,) = (plan := rebalance(standing, [now])).sites["k"]
         reading = Reading(1 - share / 2, error_of(share), 0, share)
-        standing, verdict = standing.after([Report.of(1, 1.0, {"k": reading})], now, now, 1.0)
+        standing, verdict = standing.after(plan, [Report.of(1, 1.0, {"k": reading})], now, now, 1.0)
         yield share, verdict
 
 
@@ -102,9 +102,9 @@ def test_rounds_grow_until_they_hide_the_round_trip():
     def settled(step_seconds, round_trip):
         standing, now = Standing(Budget(0.1)), Outlook("go", 999, sites={})
         for _ in range(6):
-            steps = rebalance(standing, [now] * 2).steps
+            steps = (plan := rebalance(standing, [now] * 2)).steps
             reports = [Report.of(steps, steps * step_seconds * share, {}) for share in (0.5, 1)]
-            standing = standing.after(reports, now, now, steps * step_seconds + round_trip)[0]
+            standing = standing.after(plan, reports, now, now, steps * step_seconds + round_trip)[0]
         return steps
 
     assert settled(1.0, 0.0025) == 1
@@ -114,5 +114,6 @@ def test_rounds_grow_until_they_hide_the_round_trip():
 def test_a_site_that_is_not_emulated_keeps_an_even_share():
     now = Outlook("go", 9, sites={"a": Kept(), "b": Kept()}, errors="each")
     reports = [Report.of(1, 1.0, {"a": Reading(1.0), "b": Reading(9.0)})] * 2
-    plan = rebalance(Standing(Budget(0.2)).after(reports, now, now, 1.0)[0], [now] * 2)
+    plan = rebalance(standing := Standing(Budget(0.2)), [now] * 2)
+    plan = rebalance(standing.after(plan, reports, now, now, 1.0)[0], [now] * 2)
     assert plan.sites == {"a": pytest.approx([0.1, 0.1]), "b": pytest.approx([0.1, 0.1])}

@@ -91,7 +91,7 @@ class Cluster:
                 for took, left, planes, share in rows
             ]
             wall, start = plan.steps * float(timed.sum(axis=1).max()), time.perf_counter()
-            standing = standing.after(reports, outlooks[0], outlooks[0], wall)[0]
+            standing = standing.after(plan, reports, outlooks[0], outlooks[0], wall)[0]
             plan, last = rebalance(standing, outlooks), plan
             deciding = time.perf_counter() - start
             yield Round(last, seconds.sum(axis=1).max(), float(np.linalg.norm(errors)), deciding)
