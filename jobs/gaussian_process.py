@@ -88,8 +88,9 @@ class Regression(hpcmix.Solver):
             # Rounding errors of one unit in each entry have a 2-norm of about √n units.
             site = hpcmix.Narrowed(3e-8 * math.sqrt(len(self.b.local)), n * len(self.b.local))
             return hpcmix.Outlook("build", 8, sites={"covariance": site})
-        # A product's error stays in W in proportion to its step, so later ones may be rougher.
-        gain = state["matrix"].own_norm() / self.noise * state["residual"]
+        # A product's error stays in W in proportion to what is left to solve, so later ones
+        # may be rougher.
+        gain = state["size"] / self.noise * state["left"] / math.sqrt(self.shard.count)
         distance = math.log(max(state["residual"] / self.tolerance, 2))
         return hpcmix.Outlook(
             state["phase"],
@@ -102,7 +103,8 @@ class Regression(hpcmix.Solver):
         matrix = self.covariances(self.mine, self.points)
         with hpcmix.precision(split=hpcmix.Split()):  # some rows again, in FP64
             exact = self.covariances(self.mine[:, ::16].copy(), self.points)
-        self.state.update(phase="solve", matrix=self.like(matrix))
+        whole = self.like(matrix)
+        self.state.update(phase="solve", matrix=whole, size=math.sqrt(whole.dot(whole)), left=1.0)
         self.prepared = None
         squares = 16 * float(((matrix[::16] - exact) ** 2).sum())
         return {"covariance": 2 * math.sqrt(squares / self.b.total_rows) / self.noise}
@@ -112,13 +114,14 @@ class Regression(hpcmix.Solver):
         if state["phase"] == "build":
             return self.build()
         self.prepared = self.prepared or hpcmix.prepare(state["matrix"].local)
-        w, r, p = (state[name].local for name in "wrp")
+        b, w, r, p = self.b.local, *(state[name].local for name in "wrp")
         image = hpcmix.matmul(self.prepared, state["p"].gathered(), name="solve") + self.noise * p
         before = self.dots(r, r).clip(1e-300)
         stride = self.dots(r, p) / self.dots(p, image).clip(1e-300)
         w, r = w + stride * p, r - stride * image
         p = r + self.dots(r, r) / before * p
         state.update(w=self.like(w), r=self.like(r), p=self.like(p), steps=state["steps"] + 1)
+        state["left"] = float((self.dots(r, r) / self.dots(b, b).clip(1e-300)).max()) ** 0.5
         state["residual"] = self.predictions(r)[2]
         if state["residual"] <= self.tolerance / 4 or state["steps"] >= MOST_STEPS:
             state["phase"] = "done"
@@ -129,9 +132,11 @@ class Regression(hpcmix.Solver):
         xp, w, b = self.shard.xp, self.state["w"].local, self.b.local
         mean, variance = self.dots(b[:, 1:], w[:, :1]), 1 - self.dots(b[:, 1:], w[:, 1:])
         misses = xp.sqrt(self.dots(r, r))
-        # The error of bᵀw is (A⁻¹b)ᵀr, and no eigenvalue of A is below the noise.
-        reach = (xp.sqrt(self.dots(w, w)) + misses / self.noise)[1:]
-        pairs = (reach * misses[0], mean), (reach * misses[1:], variance)
+        # Entry i, j of BᵀW is off by wᵢᵀrⱼ + rᵢᵀA⁻¹rⱼ, and no eigenvalue of A is below the noise.
+        pairs = [
+            (abs(self.dots(w[:, 1:], r[:, j])) + misses[1:] * misses[j] / self.noise, value)
+            for j, value in ((slice(1), mean), (slice(1, None), variance))
+        ]
         norms = [[float(xp.linalg.norm(each)) for each in pair] for pair in pairs]
         return mean, variance, float(np.max([e / max(size - e, e, 1e-300) for e, size in norms]))
 

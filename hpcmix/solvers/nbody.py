@@ -19,6 +19,7 @@ _MARGIN = 2.0  # between a sampled error and the tolerance
 _SWAMPED = 2.0**12  # a body's own gain over the usual one, at which FP32 loses its neighbours'
 _RUN = 512
 _FRAME_STEPS = 16
+_FEWEST_PAIRS = 1.5e9  # on a GPU; FP64 does fewer in the time that it takes to launch the checks
 _MANY = 1 << 18  # bodies that fill a GPU even with the largest thread blocks
 
 
@@ -57,6 +58,9 @@ class NbodySolver(Solver):
     def __init__(self, job: Nbody, bodies: RowMatrix) -> None:
         self._job, self._bodies = job, bodies
         self._shard, self._masses = bodies.shard, bodies.local[:, :1]
+        pairs = bodies.total_rows**2 / self._shard.count
+        free = hpcmix.planned().method == "auto" and self._shard.xp is not np
+        self._worth_narrowing = pairs >= _FEWEST_PAIRS or not free
         threads = 1024 if len(self._masses) >= _MANY else None
         self._kernel, self._potentials = (
             k.using(threads=threads) for k in (accelerations, potentials)
@@ -161,7 +165,8 @@ class NbodySolver(Solver):
     def outlook(self) -> Outlook:
         size, steps_left = len(self._masses), self._job.steps - self.state["step"]
         site = Narrowed(_LEAST_ERROR * math.sqrt(size / self._bodies.total_rows), size, _NARROW)
-        return Outlook("move", steps_left, sites={"accelerations": site}, errors="each")
+        sites = {"accelerations": site} if self._worth_narrowing else {}
+        return Outlook("move", steps_left, sites=sites, errors="each")
 
     @np.errstate(over="ignore", invalid="ignore")  # a round that does so is rolled back
     def step(self) -> dict[str, float]:
@@ -171,7 +176,7 @@ class NbodySolver(Solver):
         state["step"] += 1
         error = self._accelerate()
         state["velocities"] = like(halfway + dt / 2 * state["accelerations"].local)
-        return {"accelerations": error}
+        return {"accelerations": error} if self._worth_narrowing else {}
 
     def finish(self) -> Answer:
         state, energy = self.state, self._energy()

@@ -38,6 +38,7 @@ def test_a_running_job_is_not_disturbed(tmp_path):
         "nbody",
         out=tmp_path,
         tolerance=1e-4,
+        device="cpu",
         steps=2,
         progress=lambda _: pages.append(page(tmp_path)),
     )

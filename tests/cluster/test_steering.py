@@ -33,7 +33,7 @@ def test_a_correcting_iteration_is_tightened_until_it_converges(tmp_path, random
 def test_only_the_shard_with_a_tight_binary_gives_up_fp32(tmp_path, device):
     bodies = plummer(400)
     bodies[:, 4:], bodies[7, 1:4] = 0, bodies[20, 1:4] + 1e-4
-    settings = f'device = "{device}"\ntolerance = 1e-5'
+    settings = f'device = "{device}"\ntolerance = 1e-5\nmethod = "fp32"'
     job = job_file(tmp_path, "nbody", settings, bodies=bodies, dt=1e-30, steps=2, softening=1e-7)
     assert (
         "1 round rolled back" in succeeded(command("run", job, "--out", tmp_path, ranks=2)).stdout

@@ -38,6 +38,7 @@ def methods(result):
 @pytest.mark.parametrize(("ranks", "count"), [(1, 150), (2, 41), (4, 3)])
 def test_it_follows_numpys_leapfrog(tmp_path, device, ranks, count, tolerance, method):
     bodies, settings = plummer(count), f'device = "{device}"\ntolerance = {tolerance}'
+    settings += '\nmethod = "fp32"'
     job = job_file(
         tmp_path, "nbody", settings, bodies=bodies, dt=0.01, steps=3, softening=SOFTENING
     )
@@ -68,11 +69,18 @@ def test_forces_that_fp32_would_spoil_are_done_in_fp64(tmp_path, device, kind):
     else:
         bodies[:, :4] *= 1e20
     job = hpcmix.Nbody(bodies=bodies, dt=1e-30, steps=1, softening=softening)
-    result = hpcmix.run(job, out=tmp_path, tolerance=1e-5, device=device)
+    result = hpcmix.run(job, out=tmp_path, tolerance=1e-5, device=device, method="fp32")
     wanted = pulls(bodies[:, 1:4], bodies[:, 0], softening)
     assert relative_error(result["velocities"] / 1e-30, wanted) <= 1e-5
     assert methods(result) == {"native"}
     assert [entry["verdict"] for entry in result.rounds] == ["rolled back", "kept"]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("count", "method"), [(2000, "native"), (50000, "fp32")])
+def test_auto_narrows_only_where_that_is_faster(tmp_path, count, method):
+    job = hpcmix.Nbody(bodies=plummer(count), dt=0.01, steps=2, softening=SOFTENING)
+    assert methods(hpcmix.run(job, out=tmp_path, tolerance=1e-5)) == {method}
 
 
 @pytest.mark.parametrize(
