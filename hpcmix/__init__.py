@@ -25,8 +25,9 @@ if TYPE_CHECKING:
     from hpcmix.cluster.ledger import Progress
     from hpcmix.cluster.own_loop import Controller
     from hpcmix.cluster.result import Result
+    from hpcmix.cluster.row_matrix import RowMatrix
     from hpcmix.cluster.run import run
-    from hpcmix.cluster.shard import RowMatrix, Shard
+    from hpcmix.cluster.shard import Shard
     from hpcmix.control.assignment import assign
     from hpcmix.control.balance.outlook import Corrected, Kept, Narrowed, Outlook
     from hpcmix.control.bisection import Bisecting, bisect
@@ -50,7 +51,8 @@ _LAZY = {
     "cluster.own_loop": ("Controller",),
     "cluster.result": ("Result",),
     "cluster.run": ("run",),
-    "cluster.shard": ("RowMatrix", "Shard"),
+    "cluster.row_matrix": ("RowMatrix",),
+    "cluster.shard": ("Shard",),
     "control.assignment": ("assign",),
     "control.balance.outlook": ("Corrected", "Kept", "Narrowed", "Outlook"),
     "control.bisection": ("Bisecting", "bisect"),

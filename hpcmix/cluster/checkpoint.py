@@ -19,7 +19,8 @@ from hpcmix.cluster.files import (
     to_json,
     writing,
 )
-from hpcmix.cluster.shard import RowMatrix, Shard
+from hpcmix.cluster.row_matrix import RowMatrix
+from hpcmix.cluster.shard import Shard
 from hpcmix.core.arrays import on_gpu, to_host
 from hpcmix.core.errors import InputError
 

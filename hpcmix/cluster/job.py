@@ -20,7 +20,8 @@ from pydantic import (
     field_validator,
 )
 
-from hpcmix.cluster.shard import RowMatrix, Shard
+from hpcmix.cluster.row_matrix import RowMatrix
+from hpcmix.cluster.shard import Shard
 from hpcmix.control.balance.outlook import Outlook
 from hpcmix.core.arrays import Array
 from hpcmix.core.errors import InputError

@@ -88,11 +88,14 @@ class Meter:
             name: _setting(site, self._plan.sites[name][self._index])
             for name, site in sites.items()
         }
-        scope: dict[str, Any] = {"sites": settings}
-        if outlook.sites is None:
-            scope = {"rtol": settings[outlook.phase]}
-        loose = any(isinstance(rtol, float) and rtol > _TIGHTEST for rtol in settings.values())
-        scope["bound"] = "norm" if loose else None
+        loose = {
+            name: setting if isinstance(setting, Split) else (setting, "norm")
+            for name, setting in settings.items()
+            if setting != _TIGHTEST
+        }
+        scope: dict[str, Any] = {"sites": loose}
+        if outlook.sites is None and loose:
+            scope = {"rtol": settings[outlook.phase], "bound": "norm"}
         with in_fp64(**ambient), precision(**scope), record() as log:
             step = _Step(sites, settings, log, {})
             yield step.measured

@@ -17,7 +17,7 @@ from hpcmix.cluster.files import (
     to_json,
     writing,
 )
-from hpcmix.cluster.shard import RowMatrix
+from hpcmix.cluster.row_matrix import RowMatrix
 from hpcmix.core.arrays import to_host
 from hpcmix.core.errors import StorageError
 

@@ -15,6 +15,7 @@ Bound: TypeAlias = Literal["entry", "norm"]
 Arithmetic: TypeAlias = Literal["native", "crt", "slices", "fp32", "fp16"]
 Method: TypeAlias = Literal["auto", Arithmetic]
 Device: TypeAlias = Literal["auto", "cpu", "gpu"]
+Sites: TypeAlias = Mapping[str, float | tuple[float, Bound] | Split]
 
 _CHOICES = {
     "bound": get_args(Bound),
@@ -32,6 +33,9 @@ def _check(name: str, value: Any) -> None:
         if not (isinstance(value, Mapping) and all(isinstance(key, str) for key in value)):
             raise InputError(f"sites = {value!r}, but it must map names to an rtol or a Split")
         for key, each in value.items():
+            if isinstance(each, tuple) and len(each) == 2:
+                check_choice(f"the bound of sites[{key!r}]", each[1], _CHOICES["bound"])
+                each = each[0]
             if not isinstance(each, Split):
                 check_tolerance(f"sites[{key!r}]", each)
     elif name == "rtol":
@@ -55,7 +59,7 @@ class Plan(NamedTuple):
     workspace: int | Array | None = None
     sync: bool = True
     split: Split | None = None
-    sites: Mapping[str, float | Split] | None = None
+    sites: Sites | None = None
 
     def at(self, name: str | None) -> "Plan":
         """For the products or the kernel of this name."""
@@ -63,7 +67,8 @@ class Plan(NamedTuple):
             return self
         if isinstance(setting, Split):
             return self._replace(split=setting)
-        return self._replace(rtol=float(setting))
+        rtol, bound = setting if isinstance(setting, tuple) else (setting, self.bound)
+        return self._replace(rtol=float(rtol), bound=bound)
 
 
 _ambient: ContextVar[Plan] = ContextVar("hpcmix.plan", default=Plan())  # noqa: B039 (frozen)
@@ -96,7 +101,7 @@ def precision(
     workspace: int | Array | None = None,
     sync: bool | None = None,
     split: Split | None = None,
-    sites: Mapping[str, float | Split] | None = None,
+    sites: Sites | None = None,
 ) -> Iterator[Plan]:
     """Set the plan for every product and kernel inside the block, in this thread or task.
 
@@ -104,11 +109,12 @@ def precision(
     FP64's own bound means "at least FP64". `device="auto"` computes where the operands are.
     `workspace` caps the memory that a product works in: a count of bytes, or a CuPy array to use.
     With `sync=False` the host never waits for the GPU, which needs such an array. Kernels follow
-    `split` and `device` alone. `sites` gives an rtol to products, or a split to a kernel, by name.
+    `split` and `device` alone. `sites` gives products an rtol or an (rtol, bound), or a kernel a
+    split, by name.
     """
     plan = current_plan(rtol, bound, method, device, workspace, sync, split, sites)
     outer = {
-        name: setting
+        name: setting[0] if bound and isinstance(setting, tuple) else setting
         for name, setting in (_ambient.get().sites or {}).items()
         if (split if isinstance(setting, Split) else rtol) is None
     }

@@ -164,7 +164,9 @@ class NbodySolver(Solver):
 
     def outlook(self) -> Outlook:
         size, steps_left = len(self._masses), self._job.steps - self.state["step"]
-        site = Narrowed(_LEAST_ERROR * math.sqrt(size / self._bodies.total_rows), size, _NARROW)
+        # If a GPU runs all its bodies at once, one FP64 block takes as long as all would.
+        indices = size if self._shard.xp is np or size >= 4 * _MANY else 0
+        site = Narrowed(_LEAST_ERROR * math.sqrt(size / self._bodies.total_rows), indices, _NARROW)
         sites = {"accelerations": site} if self._worth_narrowing else {}
         return Outlook("move", steps_left, sites=sites, errors="each")
 

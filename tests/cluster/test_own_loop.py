@@ -121,6 +121,16 @@ def test_stopping_waits_for_a_round_that_stands_whoever_follows_the_plan():
     assert control.rounds[0]["verdict"] == "rolled back"
 
 
+def test_products_that_are_not_listed_are_as_good_as_fp64_in_every_entry():
+    a = 10.0 ** -(3 * abs(np.arange(20) - np.arange(20)[:, None]))
+    with hpcmix.Controller(None, 1e-3, sites={"rough": hpcmix.Kept()}, method="crt") as control:
+        control.resume()
+        for _ in control.steps(1):
+            rough, other = (hpcmix.matmul(a, a, name=name) for name in ("rough", "other"))
+            control.advance()
+    assert abs(other / (a @ a) - 1).max() < 1e-14 < 0.5 < abs(rough / (a @ a) - 1).max()
+
+
 def test_an_error_that_no_plan_mends_is_raised():
     def loop(control):
         control.resume()

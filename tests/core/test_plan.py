@@ -47,6 +47,16 @@ def test_a_bad_setting_is_named(key, value):
         pass
 
 
+def test_a_sites_bound_yields_to_an_inner_block():
+    with hpcmix.precision(sites={"a": (1e-3, "norm")}):
+        assert (hpcmix.planned("a")[:2], hpcmix.planned("b")[:2]) == (
+            (1e-3, "norm"),
+            (None, "entry"),
+        )
+        with hpcmix.precision(bound="entry"):
+            assert hpcmix.planned("a")[:2] == (1e-3, "entry")
+
+
 def test_sites_beat_their_block_and_yield_to_inner_blocks_and_arguments():
     @hpcmix.kernel
     def halve(i, x):

@@ -19,7 +19,7 @@ NARROW_SAVING = 0.55
 
 _NOISE = 0.1  # in the logarithm of a time; two rounds in a row beyond it are a change
 _LONGEST_MEAN = 12  # rounds
-_LEAST_MARGIN, _FIRST_MARGIN, _MOST_MARGIN = 0.02, 0.2, 0.7
+_LEAST_MARGIN, _FIRST_MARGIN, _MOST_MARGIN = 0.02, 0.2, 0.3
 _LEAST_SECONDS = 1e-9
 _PATIENCE, _MOST_PATIENCE = 16, 1024  # steps until a kernel's narrow format is tried again
 

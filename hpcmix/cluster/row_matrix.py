@@ -1,0 +1,153 @@
+"""A matrix that is shared out by rows among shards."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import numpy.typing as npt
+
+from hpcmix.core.arrays import Array, ceil_div, fetch, partial_dots, to_host
+from hpcmix.products.matmul import matmul
+
+if TYPE_CHECKING:
+    from hpcmix.cluster.shard import Shard
+
+
+def _length(rows: slice) -> int:
+    return int(rows.stop - rows.start)
+
+
+def _adjoint(matrix: Array) -> Array:
+    return (matrix.conj() if matrix.dtype.kind == "c" else matrix).T
+
+
+@dataclass(frozen=True)
+class RowMatrix:
+    """A matrix of which each shard holds a run of rows. Its products follow the ambient plan."""
+
+    shard: "Shard"
+    local: Array
+    """This shard's rows, contiguous."""
+    total_rows: int
+
+    @classmethod
+    def identity(cls, shard: "Shard", size: int, dtype: npt.DTypeLike = float) -> "RowMatrix":
+        matrix = cls(shard, shard.xp.zeros((_length(shard.rows(size)), size), dtype), size)
+        matrix.add_to_diagonal(1)
+        return matrix
+
+    def __deepcopy__(self, _: object) -> "RowMatrix":
+        return self.like(self.local.copy())
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.total_rows, self.local.shape[1]
+
+    @property
+    def rows(self) -> slice:
+        return self.shard.rows(self.total_rows)
+
+    def like(self, local: Array) -> "RowMatrix":
+        """Another matrix with as many rows, from this shard's part of it."""
+        return RowMatrix(self.shard, self.shard.xp.ascontiguousarray(local), self.total_rows)
+
+    def diagonal(self) -> Array:
+        """A writable view of this shard's part of a square matrix's diagonal."""
+        return self.local.reshape(-1)[self.rows.start :: self.total_rows + 1]
+
+    def add_to_diagonal(self, value: float) -> None:
+        diagonal = self.diagonal()
+        diagonal += value
+
+    def trace(self) -> float:
+        """Its real part."""
+        return self.shard.sum(to_host(self.diagonal()).real.sum())
+
+    def dot(self, other: "RowMatrix") -> float:
+        """The real part of Σ conj(self)·other, over matching entries of the same dtype."""
+        return self.dot_later(other)()
+
+    def dot_later(self, other: "RowMatrix") -> Callable[[], float]:
+        """Queue `dot`. On a GPU, reading it need not wait for work that is queued afterwards."""
+        sums = fetch(partial_dots(self.local.view(float), other.local.view(float)))
+        return lambda: self.shard.sum(sums().sum())
+
+    def own_norm(self) -> float:
+        """The Frobenius norm of this shard's rows, in FP64. No other shard takes part."""
+        wide = self.local.astype(np.result_type(float, self.local.dtype), copy=False).view(float)
+        return math.sqrt(to_host(partial_dots(wide, wide)).sum())
+
+    def row_sums(self) -> Array:
+        """Σ|entry| for each of this shard's rows."""
+        return abs(self.local).sum(axis=1)
+
+    def adjoint(self) -> "RowMatrix":
+        """The transpose, conjugated if it is complex."""
+        shard, (m, n) = self.shard, self.shape
+        out = shard.xp.empty((_length(shard.rows(n)), m), self.local.dtype)
+        out[:, self.rows] = _adjoint(self.local[:, shard.rows(n)])
+        for distance in range(1, shard.count):
+            part = out[:, shard.rows(m, -distance)]
+            block = _adjoint(self.local[:, shard.rows(n, distance)])
+            part[...] = shard.exchange.shift(block, distance, part.shape)
+        return RowMatrix(shard, out, n)
+
+    def times_adjoint(self, other: "RowMatrix", name: str | None = None) -> "RowMatrix":
+        """self @ otherᴴ. The rows of `other` pass round the ring, so no shard holds them all.
+
+        If `other is self`, only half is computed, and the result is exactly Hermitian.
+        """
+        shard, (n, k), symmetric = self.shard, other.shape, other is self
+        dtype = np.result_type(self.local.dtype, other.local.dtype)
+        out = shard.xp.empty((len(self.local), n), dtype)
+        matmul(self.local, _adjoint(other.local), out=out[:, other.rows], name=name)
+        for distance in range(1, shard.count // 2 + 1 if symmetric else shard.count):
+            below = shard.rows(n, -distance)
+            panel = shard.exchange.shift(other.local, distance, (_length(below), k))
+            block = out[:, below] = matmul(self.local, _adjoint(panel), name=name)
+            if symmetric:
+                above = out[:, shard.rows(n, distance)]
+                mirror = shard.exchange.shift(_adjoint(block), -distance, above.shape)
+                # Opposite shards of an even ring have each computed the block that they share.
+                above[...] = (block + mirror) / 2 if 2 * distance == shard.count else mirror
+        return self.like(out)
+
+    def gathered(self) -> Array:
+        """All the rows, on every shard."""
+        shard = self.shard
+        if shard.count == 1:
+            return self.local
+        size = ceil_div(self.total_rows, shard.count), self.local.shape[1]
+        padded = shard.xp.zeros(size, self.local.dtype)
+        padded[: len(self.local)] = self.local
+        parts = enumerate(shard.exchange.all_gather(padded), -shard.index)
+        return shard.xp.concatenate(
+            [part[: _length(shard.rows(self.total_rows, distance))] for distance, part in parts]
+        )
+
+    def with_halo(self, depth: int) -> tuple[Array, slice]:
+        """A copy of this shard's rows with `depth` of each neighbour's, and where its own lie.
+
+        Every shard must hold that many. The first and the last have one neighbour. The copy keeps
+        this shard's dtype, which need not be its neighbours'.
+        """
+        shard, local = self.shard, self.local
+
+        def passed(edge: Array, distance: int) -> Array:
+            if shard.count == 1:
+                return edge[:0]
+            wide = edge.astype(np.result_type(float, local.dtype), copy=False)
+            arrived = shard.exchange.shift(wide, distance, edge.shape)
+            return arrived[: depth * (0 <= shard.index - distance < shard.count)].astype(
+                local.dtype
+            )
+
+        above, below = passed(local[-depth:], 1), passed(local[:depth], -1)
+        own = slice(len(above), len(above) + len(local))
+        return shard.xp.concatenate([above, local, below]), own
+
+    def apply(self, vectors: Array) -> Array:
+        """self @ vectors in native FP64, for a few vectors. Every shard holds both in whole."""
+        return replace(self, local=self.local @ vectors).gathered()
