@@ -1,13 +1,9 @@
 """A job's view of the machine: one shard among several."""
 
-import hashlib
 import math
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass, field
-from functools import reduce
-from operator import xor
 from types import ModuleType
 from typing import Any
 
@@ -15,28 +11,12 @@ import numpy as np
 import numpy.typing as npt
 
 from hpcmix.cluster.exchange import Exchange
+from hpcmix.cluster.loading import read_rows
 from hpcmix.cluster.row_matrix import RowMatrix
-from hpcmix.core.arrays import Array, Floats, runs, to_host
+from hpcmix.core.arrays import Array, Floats, to_host
 from hpcmix.core.errors import InputError
 from hpcmix.core.record import Call
 from hpcmix.io.arrays import Stored, open_array
-
-_HASHERS, _HASHED_ROWS = 8, 1024
-
-
-def _digest(rows: npt.NDArray[Any], first: int) -> int:
-    """Combines with other shards' by exclusive or, so the total is the same for any sharding."""
-
-    def of_run(run: slice) -> int:
-        total = 0
-        for number, row in enumerate(rows[run], first + run.start):
-            hasher = hashlib.sha256(number.to_bytes(8))
-            hasher.update(row.data)
-            total ^= int.from_bytes(hasher.digest())
-        return total
-
-    with ThreadPoolExecutor(_HASHERS) as pool:
-        return reduce(xor, pool.map(of_run, runs(len(rows), _HASHED_ROWS)), 0)
 
 
 def _squared(name: str, stored: Stored) -> Stored:
@@ -105,15 +85,7 @@ class Shard:
             label, shape = name if in_memory else f"{name} ({source})", stored.shape
             if len(shape) != 2 or 0 in shape:
                 raise InputError(f"{label} has shape {shape}, but it must be a matrix")
-            if (is_complex := stored.array.dtype.kind == "c") and real:
+            if stored.array.dtype.kind == "c" and real:
                 raise InputError(f"{label} is complex, but it must be real")
-            rows = self.rows(shape[0])
-            local = stored.read(rows).astype(complex if is_complex else float, copy=False)
-        if not (finite := np.isfinite(local)).all():
-            row, column = np.unravel_index(finite.argmin(), finite.shape)
-            raise InputError(
-                f"{label} holds {local[row, column]} at row {rows.start + row + 1}, "
-                f"column {column + 1} (counting from 1)"
-            )
-        self.digests[name] = _digest(local, rows.start)
-        return RowMatrix(self, self.xp.asarray(local), shape[0])
+            local, self.digests[name] = read_rows(label, stored, self.rows(shape[0]), self.xp)
+        return RowMatrix(self, local, shape[0])

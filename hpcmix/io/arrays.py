@@ -35,17 +35,19 @@ class Stored:
     def shape(self) -> tuple[int, ...]:
         return tuple(map(int, self.array.shape))
 
-    def read(self, rows: slice = slice(None)) -> npt.NDArray[Any]:
-        """A dense copy of some rows, in the machine's byte order."""
-        if not self.shape:
-            return np.array(self.array[()])
-        dtype = self.array.dtype.newbyteorder("=")
+    def require_room(self, rows: slice, dtype: np.dtype[Any]) -> None:
         size = len(range(self.shape[0])[rows]) * math.prod(self.shape[1:]) * dtype.itemsize
         if size > (free := psutil.virtual_memory().available):
             raise InputError(
                 f"{self.label} has shape {self.shape}: reading it takes {size / 1e9:.3g} GB, "
                 f"but {free / 1e9:.3g} GB of memory is free"
             )
+
+    def read(self, rows: slice = slice(None)) -> npt.NDArray[Any]:
+        """A dense copy of some rows, in the machine's byte order."""
+        if not self.shape:
+            return np.array(self.array[()])
+        self.require_room(rows, dtype := self.array.dtype.newbyteorder("="))
         if scipy.sparse.issparse(self.array):
             return np.asarray(self.array[rows].toarray())
         copy = True if isinstance(self.array, np.ndarray) else None

@@ -111,7 +111,7 @@ def rebalance(standing: Standing, outlooks: Sequence[Outlook]) -> RoundPlan:
             continue
         settings[name] = taken[0].tolist()
         left -= float(np.square(choice.error(taken)).sum())
-        if taken.any() and not (known and known.waited):
+        if (taken > choice.last).any() and not (known and known.waited):
             steps = 1  # a trial, which may well be rolled back
     # Products get all that is left, since their data may ask more of the same planes next time.
     if errors:
