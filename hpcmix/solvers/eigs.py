@@ -217,7 +217,9 @@ class EigsSolver(Solver):
         if state["steps"] >= self._job.max_steps:
             ended = f"it has taken max_steps = {self._job.max_steps}"
         hidden = error <= self._tolerance and self._worst > 2 * self._target
-        found = "a lower eigenvalue may be missing" if hidden else f"the worst is {error:.2g}"
+        found = (
+            "a lower eigenvalue may be missing" if hidden else f"the worst residual is {error:.2g}"
+        )
         return Answer(
             values={"values": (values + self._shift) * self._unit, "vectors": vectors},
             error=math.inf if hidden else max(error, skew),

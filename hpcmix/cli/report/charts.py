@@ -14,6 +14,7 @@ from hpcmix.cli.report.history import History
 from hpcmix.core.arrays import Floats
 
 _WIDTH, _LEFT, _PLOT = 9.6, 0.95, 6.8  # inches, so that every chart's steps line up
+_FINEST_FIRST = "native", "crt", "slices", "fp32", "fp16", "bf16"
 _BLUE, _ORANGE, _GREEN, _RED = "#2563eb", "#d97706", "#059669", "#dc2626"
 
 
@@ -61,11 +62,10 @@ def precision_chart(history: History, name: str, readings: list[dict[str, Any]])
         axes, mesh = _grid(history, shares, cmap="viridis", vmin=0, vmax=1)
         _scale(axes, mesh, label="narrow blocks", format=PercentFormatter(1))
         return _svg(axes)
-    tightest: dict[tuple[str, int], float] = {}
-    for reading in readings:
-        key, bound = (reading["method"], reading["planes"]), reading["bound"] or 0.0
-        tightest[key] = min(tightest.get(key, 1.0), bound * (key[0] != "native"))
-    kinds = sorted(tightest, key=tightest.__getitem__)
+    kinds = sorted(
+        {(reading["method"], reading["planes"]) for reading in readings},
+        key=lambda kind: (_FINEST_FIRST.index(kind[0]), -kind[1]),
+    )
     table = history.at_site(name, lambda one: kinds.index((one["method"], one["planes"])))
     colours = colormaps["viridis"].resampled(len(kinds))
     axes, mesh = _grid(history, table, cmap=colours, vmin=-0.5, vmax=len(kinds) - 0.5)
