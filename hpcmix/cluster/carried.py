@@ -1,7 +1,6 @@
 """What one rank of a solver's own loop carries from step to step: arrays and numbers."""
 
-import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from numbers import Number
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from hpcmix.cluster import checkpoint
+from hpcmix.cluster.job import stored_digest
 from hpcmix.core.arrays import namespace, on_gpu, to_host
 from hpcmix.core.errors import InputError
 
@@ -25,17 +25,14 @@ def _check(label: str, value: Any) -> None:
         )
 
 
-def digest(label: str, values: Iterable[Any]) -> str:
-    hasher = hashlib.sha256()
+def digest(label: str, values: Sequence[Any]) -> str:
     for value in values:
         _check(label, value)
-        array = np.ascontiguousarray(to_host(value))
-        hasher.update(f"{array.dtype.str} {array.shape}".encode())
-        hasher.update(array.reshape(-1).view(np.uint8).data)
-    return hasher.hexdigest()
+    return f"{stored_digest([stored_digest(to_host(value)) for value in values]):064x}"
 
 
 def _like(value: Any, stored: Any) -> Any:
+    """Each value keeps its kind: a number, or an array on its device."""
     if stored.ndim or _is_array(value):
         return namespace(value).asarray(stored)
     return stored[()] if isinstance(value, np.generic) else stored.item()
@@ -45,13 +42,13 @@ class Carried:
     """It has the methods by which a `Keeper` saves and restores a shard."""
 
     def __init__(self, rank: int, values: Sequence[Any]) -> None:
-        self._rank, self._count = rank, len(values)
+        self._rank, self.values = rank, list(values)
         self.update(values)
 
     def update(self, values: Sequence[Any]) -> None:
-        if len(values) != self._count:
+        if len(values) != len(self.values):
             raise InputError(
-                f"advance was given {len(values)} values, but resume was given {self._count}"
+                f"advance was given {len(values)} values, but resume was given {len(self.values)}"
             )
         for value in values:
             _check("the values that a Controller carries", value)
@@ -59,12 +56,6 @@ class Carried:
 
     def copies(self) -> list[Any]:
         return [value.copy() if _is_array(value) else value for value in self.values]
-
-    def become(self, others: Sequence[Any]) -> None:
-        """Each value keeps its kind: a number, or an array on its device."""
-        self.values = [
-            _like(value, other) for value, other in zip(self.values, others, strict=True)
-        ]
 
     def save(self, folder: Path) -> tuple[str, dict[str, Any]]:
         arrays = {f"value-{at}": to_host(value) for at, value in enumerate(self.values)}
@@ -75,4 +66,4 @@ class Carried:
 
     def restore(self, folder: Path, _: checkpoint.Manifest) -> None:
         stored = checkpoint.read_own_arrays(folder, self._rank)
-        self.become([stored[f"value-{at}"] for at in range(self._count)])
+        self.values = [_like(value, stored[f"value-{at}"]) for at, value in enumerate(self.values)]

@@ -151,7 +151,7 @@ class Job(Checked, ABC):
 
 
 def stored_digest(sources: Any) -> int:
-    """Of a `Source` parameter, or several, as they are stored."""
+    """Of a file or an array, or of several, as they are stored."""
     hasher = hashlib.sha256()
     if isinstance(sources, dict):
         hasher.update(repr(list(sources)).encode())
@@ -160,7 +160,8 @@ def stored_digest(sources: Any) -> int:
         if isinstance(source, str):
             hasher.update(source_digest(source))
         elif isinstance(source, np.ndarray):
-            hasher.update(f"{source.dtype} {source.shape}".encode() + source.tobytes())
+            hasher.update(f"{source.dtype} {source.shape}".encode())
+            hasher.update(np.ascontiguousarray(source).reshape(-1).data)
         else:
             hasher.update(repr(source).encode())
     return int.from_bytes(hasher.digest())

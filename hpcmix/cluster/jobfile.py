@@ -109,7 +109,7 @@ def read_order(job: str | os.PathLike[str] | Job, overrides: Mapping[str, Any]) 
     if name.endswith(".py"):
         raise InputError(f"{name} needs the name of its job's class, as in {name}:MyJob")
     is_class = name.rpartition(":")[2].isidentifier() and ":" in name and not Path(name).exists()
-    if not (is_class or name in BUILT_IN or name in named_jobs()):
+    if name.endswith(".toml") or not (is_class or name in BUILT_IN or name in named_jobs()):
         return _from_file(Path(job), settings, parameters)
     kind = job_class(name, Path())
     if not kind.sources() & parameters.keys():

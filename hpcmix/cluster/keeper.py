@@ -55,7 +55,7 @@ class Keeper:
         return restored
 
     def keep_round(self, interval: float, announce: Callable[[], None] = lambda: None) -> None:
-        """Log the last round, save a checkpoint if one is due, and then `announce` on rank 0."""
+        """Save a checkpoint if one is due. Rank 0 then logs the last round, and announces it."""
         world = self._world
 
         def log() -> None:

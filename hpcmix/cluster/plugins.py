@@ -31,9 +31,10 @@ def named_jobs() -> dict[str, str]:
 def import_file(path: Path) -> ModuleType:
     """Once in a process for each content. As for a script, its neighbours can be imported."""
     try:
-        digest = hashlib.sha256(os.fsencode(path) + path.read_bytes()).hexdigest()
+        source = path.read_bytes()
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}") from error
+    digest = hashlib.sha256(os.fsencode(path) + source).hexdigest()
     if (name := _FROM_FILE + digest[:16]) not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, path)
         assert spec is not None  # since the name ends in .py
@@ -42,7 +43,7 @@ def import_file(path: Path) -> ModuleType:
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
         try:
             # Not by its loader, whose cache misses an edit that is made within a second.
-            exec(compile(path.read_bytes(), path, "exec"), vars(module))
+            exec(compile(source, path, "exec"), vars(module))
         except BaseException:
             del sys.modules[name]
             raise

@@ -11,9 +11,7 @@ import numpy as np
 Run: TypeAlias = Callable[[], object]
 
 _TURNS = 3
-_LONG = (
-    8.0  # seconds; a call that takes longer is timed once, with no warming if it takes twice this
-)
+_LONG = 8.0  # seconds
 
 
 class Race(NamedTuple):
@@ -59,11 +57,16 @@ def in_turn(xp: ModuleType, calls: list[Run], seconds: float) -> list[float]:
     return [statistics.median(times) for times in zip(*turns, strict=True)]
 
 
+def _wants_another(taken: list[float]) -> bool:
+    """A long call is timed once, and one that takes twice as long is not even warmed."""
+    return not taken or taken[-1] < (2 * _LONG if len(taken) == 1 else _LONG)
+
+
 def whole_runs(xp: ModuleType, calls: list[Run]) -> list[float]:
     """For calls of a second or so: the median of each one's turns, after a first that compiles."""
     times: list[list[float]] = [[] for _ in calls]
     for _ in range(1 + _TURNS):
         for call, taken in zip(calls, times, strict=True):
-            if len(taken) < 2 - (taken[:1] > [2 * _LONG]) or taken[-1] < _LONG:
+            if _wants_another(taken):
                 taken.append(once(xp, call))
     return [statistics.median(taken[1:] or taken) for taken in times]
