@@ -113,6 +113,14 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(interrupted, damage, c
     assert "00000012 is damaged" in caplog.text
 
 
+def test_a_damaged_log_does_not_stop_a_checkpoint_from_resuming(interrupted):
+    with (interrupted / "rounds.jsonl").open("ab") as log:
+        log.write(bytes(50) + b"\n")
+    result = run(interrupted)
+    assert result.resumed_at == 12
+    assert len(Directory(interrupted).journal.read()[1]) == len(result.rounds)
+
+
 def test_nothing_is_overwritten_if_every_checkpoint_is_damaged(interrupted):
     for path in interrupted.glob("checkpoints/*/manifest.json"):
         path.unlink()
