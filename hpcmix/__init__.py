@@ -12,7 +12,9 @@ from hpcmix.core.errors import (
     DeviceError,
     HpcmixError,
     InputError,
+    Stopped,
     StorageError,
+    WorkerLostError,
 )
 from hpcmix.core.plan import planned, precision
 from hpcmix.core.record import Call, KernelCall, TunedCall, record
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
     from hpcmix.cluster.row_matrix import RowMatrix
     from hpcmix.cluster.run import run
     from hpcmix.cluster.shard import Shard
+    from hpcmix.cluster.workers import private_cluster
     from hpcmix.control.assignment import assign
     from hpcmix.control.balance.outlook import Corrected, Kept, Narrowed, Outlook
     from hpcmix.control.bisection import Bisecting, bisect
@@ -53,6 +56,7 @@ _LAZY = {
     "cluster.run": ("run",),
     "cluster.row_matrix": ("RowMatrix",),
     "cluster.shard": ("Shard",),
+    "cluster.workers": ("private_cluster",),
     "control.assignment": ("assign",),
     "control.balance.outlook": ("Corrected", "Kept", "Narrowed", "Outlook"),
     "control.bisection": ("Bisecting", "bisect"),
@@ -97,10 +101,12 @@ __all__ = [
     "Solver",
     "Source",
     "Split",
+    "Stopped",
     "StorageError",
     "Trial",
     "Tuned",
     "TunedCall",
+    "WorkerLostError",
     "assign",
     "atomic_add",
     "bisect",
@@ -114,6 +120,7 @@ __all__ = [
     "planned",
     "precision",
     "prepare",
+    "private_cluster",
     "record",
     "run",
     "sum",

@@ -113,9 +113,9 @@ class Regression(hpcmix.Solver):
         state = self.state
         if state["phase"] == "build":
             return self.build()
-        self.prepared = self.prepared or hpcmix.prepare(state["matrix"].local)
+        self.prepared = self.prepared or state["matrix"].prepared()
         b, w, r, p = self.b.local, *(state[name].local for name in "wrp")
-        image = hpcmix.matmul(self.prepared, state["p"].gathered(), name="solve") + self.noise * p
+        image = self.prepared.times(state["p"], "solve").local + self.noise * p
         before = self.dots(r, r).clip(1e-300)
         stride = self.dots(r, p) / self.dots(p, image).clip(1e-300)
         w, r = w + stride * p, r - stride * image
@@ -143,7 +143,7 @@ class Regression(hpcmix.Solver):
     def finish(self):
         w = self.state["w"]
         exact = self.like(self.covariances(self.mine, self.points))
-        image = exact.apply(w.gathered())[w.rows] + self.noise * w.local
+        image = exact.times(w).local + self.noise * w.local
         mean, variance, error = self.predictions(self.b.local - image)
         return hpcmix.Answer(
             values={"mean": mean, "variance": variance},

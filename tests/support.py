@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from contextlib import contextmanager, suppress
 from fractions import Fraction
 from pathlib import Path
@@ -107,13 +108,26 @@ def mpiexec(ranks):
     return ["mpiexec", *options.split(), "--mca", "oob_tcp_if_include", "lo", "-n", str(ranks)]
 
 
+def environment(more=None):
+    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    return os.environ | _ON_THIS_MACHINE | {"PYTHONPATH": path} | (more or {})
+
+
+def until(condition, seconds=90):
+    """What `condition` gives, once that is true."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"nothing happened in {seconds} s"
+        time.sleep(0.05)
+    return value
+
+
 @contextmanager
 def started(*arguments, ranks=1, under=(), env=None, cwd=None):
     """Python with these arguments. It and all its children are ended after the block."""
-    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
     with subprocess.Popen(
         [*mpiexec(ranks), *under, sys.executable, *map(str, arguments)],
-        env=os.environ | _ON_THIS_MACHINE | {"PYTHONPATH": path} | (env or {}),
+        env=environment(env),
         cwd=cwd,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,

@@ -1,5 +1,6 @@
 """The commands and their options. Each imports what it needs when it runs, to keep --help quick."""
 
+import os
 import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from hpcmix.cluster.world import launcher_rank
-from hpcmix.core.errors import HpcmixError, InputError
+from hpcmix.core.errors import HpcmixError, InputError, LaunchError, Stopped
 
 app = typer.Typer(
     help="State the accuracy a result needs, and get the fastest arithmetic that delivers it.",
@@ -26,9 +27,12 @@ def _reported() -> Iterator[None]:
     try:
         yield
     except HpcmixError as error:
-        if launcher_rank() == 0:
+        # Tasks that MPI has not joined cannot wait for one another, and the first ends the rest.
+        if launcher_rank() == 0 or isinstance(error, LaunchError):
             typer.echo(f"hpcmix: error: {error}", err=True)
         raise typer.Exit(1) from None
+    except Stopped as stopped:
+        raise typer.Exit(os.EX_TEMPFAIL) from stopped
 
 
 def _assignment(text: str) -> tuple[str, Any]:
@@ -36,7 +40,7 @@ def _assignment(text: str) -> tuple[str, Any]:
     key, equals, value = (part.strip() for part in text.partition("="))
     if not (key and equals):
         raise InputError(f"--set {text!r} must have the form KEY=VALUE")
-    if key in ("out", "workers", "client", "progress", "replay"):
+    if key in ("out", "workers", "client", "communicator", "progress", "replay"):
         raise InputError(f"--set {key}: that is not a key of a job file; see hpcmix run --help")
     try:
         return key, tomllib.loads(f"value = {value}")["value"]
@@ -44,23 +48,29 @@ def _assignment(text: str) -> tuple[str, Any]:
         return key, value
 
 
+JobName = Annotated[
+    str,
+    typer.Argument(help="A TOML job file; density, eigs, hotspot or nbody; or file.py:Class."),
+]
+Out = Annotated[
+    Path | None,
+    typer.Option(metavar="DIR", help="The output directory.", show_default="results/JOB"),
+]
+Assignments = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Override a setting or a parameter."),
+]
+Workers = Annotated[
+    int, typer.Option(min=0, metavar="N", help="Run on N CPU workers for each rank.")
+]
+
+
 @app.command()
 def run(
-    job: Annotated[
-        str,
-        typer.Argument(help="A TOML job file; density, eigs, hotspot or nbody; or file.py:Class."),
-    ],
-    out: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="The output directory.", show_default="results/JOB"),
-    ] = None,
-    assignments: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="Override a setting or a parameter."),
-    ] = None,
-    workers: Annotated[
-        int, typer.Option(min=0, metavar="N", help="Run on N CPU workers for each rank.")
-    ] = 0,
+    job: JobName,
+    out: Out = None,
+    assignments: Assignments = None,
+    workers: Workers = 0,
     replay: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="Follow the plans of the run in DIR, to the same bits."),
@@ -79,6 +89,51 @@ def run(
             )
         if launcher_rank() == 0:
             typer.echo(summary(result))
+
+
+@app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
+def submit(
+    context: typer.Context,
+    job: JobName,
+    out: Out = None,
+    assignments: Assignments = None,
+    workers: Workers = 0,
+    nodes: Annotated[str | None, typer.Option(metavar="N", help="As for sbatch.")] = None,
+    gpus_per_node: Annotated[str | None, typer.Option(metavar="N", help="As for sbatch.")] = None,
+    time: Annotated[
+        str | None, typer.Option(metavar="H:MM:SS", help="The limit for each turn in the queue.")
+    ] = None,
+    rank_per_gpu: Annotated[
+        bool, typer.Option("--rank-per-gpu", help="Start a rank for each GPU, not for each node.")
+    ] = False,
+    requeues: Annotated[
+        int, typer.Option(min=0, metavar="N", help="How often it may go back in the queue.")
+    ] = 20,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only print the script.")] = False,
+) -> None:
+    """Write DIR/hpcmix.sbatch and submit it to Slurm. Other options after JOB go to sbatch."""
+    from hpcmix.cli.submit import batch_for, submit
+
+    named = {"--nodes": nodes, "--gpus-per-node": gpus_per_node, "--time": time}
+    words = [f"{name}={value}" for name, value in named.items() if value is not None]
+    with _reported():
+        texts = assignments or []
+        choices = {"rank_per_gpu": rank_per_gpu, "workers": workers, "requeues": requeues}
+        overrides = dict(map(_assignment, texts))
+        batch = batch_for(job, out, (texts, overrides), words + context.args, **choices)
+        typer.echo(os.fsencode(batch.script() if dry_run else submit(batch)), nl=False)
+
+
+@app.command()
+def doctor() -> None:
+    """Check the GPU, Triton, NCCL, Dask, MPI and Slurm, and say how to mend what is wrong."""
+    from hpcmix.cli.doctor.visit import findings
+
+    failed = False
+    for name, (verdict, seen, advice) in findings():
+        failed |= verdict == "FAILED"
+        typer.echo(f"{name:8}{verdict:8}{seen}" + f"\n{'':16}-> {advice}" * bool(advice))
+    raise typer.Exit(int(failed))
 
 
 @app.command()

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from hpcmix.cli.progress import arithmetic, rate
+from hpcmix.cluster.history import weight
 from hpcmix.cluster.result import Result
 
 
@@ -37,7 +38,7 @@ def steps_taken(rounds: Sequence[dict[str, Any]], shards: int, device: str) -> s
     text = str(sum(entry["reports"][0]["steps"] for entry in kept))
     if (attempts := max((entry["attempt"] for entry in rounds), default=1)) > 1:
         text += f" in {attempts} attempts"
-    if undone := len(rounds) - len(kept):
+    if undone := sum(map(weight, rounds)) - sum(map(weight, kept)):
         text += f", {undone} round{'s' * (undone > 1)} rolled back"
     return f"{text}, on {shards} {device.upper()} shard{'s' * (shards > 1)}"
 

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from hpcmix.cluster import checkpoint
+from hpcmix.cluster import shard_file
+from hpcmix.cluster.checkpoint import Manifest
 from hpcmix.cluster.job import stored_digest
 from hpcmix.core.arrays import namespace, on_gpu, to_host
 from hpcmix.core.errors import InputError
@@ -38,11 +39,15 @@ def _like(value: Any, stored: Any) -> Any:
     return stored[()] if isinstance(value, np.generic) else stored.item()
 
 
-class Carried:
+class Carried(shard_file.Saver):
     """It has the methods by which a `Keeper` saves and restores a shard."""
 
-    def __init__(self, rank: int, values: Sequence[Any]) -> None:
-        self._rank, self.values = rank, list(values)
+    def __init__(self, rank: int, values: Sequence[Any], tuners: Sequence[Any]) -> None:
+        super().__init__(rank)
+        self.values = list(values)
+        self._tuners = shard_file.tuners_among({str(at): one for at, one in enumerate(tuners)})
+        if len(self._tuners) < len(tuners):
+            raise InputError("each of tuners must be an hpcmix.Tuned or an hpcmix.Bisecting")
         self.update(values)
 
     def update(self, values: Sequence[Any]) -> None:
@@ -57,13 +62,15 @@ class Carried:
     def copies(self) -> list[Any]:
         return [value.copy() if _is_array(value) else value for value in self.values]
 
-    def save(self, folder: Path) -> tuple[str, dict[str, Any]]:
-        arrays = {f"value-{at}": to_host(value) for at, value in enumerate(self.values)}
-        return checkpoint.write_shard(folder, self._rank, arrays)
+    def save(self, folder: Path) -> dict[str, Any]:
+        arrays = {f"value-{at}": value for at, value in enumerate(self.values)}
+        self._write_behind(folder, arrays, self._tuners)
+        return {}
 
-    def inspect(self, folder: Path, manifest: checkpoint.Manifest) -> bool:
-        return checkpoint.is_intact(folder, manifest, slice(self._rank, self._rank + 1))
+    def inspect(self, folder: Path, manifest: Manifest) -> str | None:
+        return shard_file.damage(folder, manifest, slice(self._index, self._index + 1))
 
-    def restore(self, folder: Path, _: checkpoint.Manifest) -> None:
-        stored = checkpoint.read_own_arrays(folder, self._rank)
+    def restore(self, folder: Path, _: Manifest) -> None:
+        stored = shard_file.read_own_arrays(folder, self._index)
         self.values = [_like(value, stored[f"value-{at}"]) for at, value in enumerate(self.values)]
+        shard_file.restore_tuners(folder, self._index, self._tuners)

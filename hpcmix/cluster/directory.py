@@ -1,10 +1,9 @@
 """An output directory, which belongs to one job and to one run at a time."""
 
-import fcntl
 import json
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import reduce
 from operator import xor
 from pathlib import Path
@@ -62,26 +61,12 @@ class Directory:
         """Rank 0's, since ranks may have different working directories."""
         return cls(world.on_root(Path(path).expanduser().absolute))
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        with writing(self.path):
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock = (self.path / ".lock").open("a")
-        with lock:
-            # Some parallel file systems have no locks; a run must still work on them.
-            with suppress(OSError):
-                try:
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                except BlockingIOError:
-                    raise StorageError(f"another run is writing to {self.path}") from None
-            yield
-
     def script(self, identity: dict[str, Any]) -> Script:
         """For replaying the run that was made here."""
         heading, rounds = self.journal.read()
         if differences := "; ".join(_differences(heading.identity, identity)):
             raise InputError(f"{self.path} cannot be replayed: it is another job ({differences})")
-        return Script(self.path, heading, rounds)
+        return Script(self.path, heading, list(rounds))
 
     def _require_same(self, stored: dict[str, Any], wanted: dict[str, Any]) -> None:
         if differences := list(_differences(stored, wanted)):
@@ -106,6 +91,11 @@ class Directory:
         if stale and read_result(self.unconverged).identity == result.identity:
             with writing(self.unconverged):
                 self.unconverged.unlink()
+
+    def discard_drafts(self) -> None:
+        self.checkpoints.discard()
+        with suppress(OSError):
+            self.draft.unlink()
 
     def resumable(self, identity: dict[str, Any]) -> list[tuple[Path, Manifest | None]]:
         """Every checkpoint, newest first, with its manifest if that is sound."""

@@ -12,34 +12,38 @@ from hpcmix.core.errors import ClusterError, DeviceError
 
 Mail = dict[int, Any]
 """Arrays by the shard that they go to, or that they came from."""
+Shapes = dict[int, tuple[int, ...]]
+Post = Callable[[Mail], Callable[[], Mail]]
 
 
 class Exchange(Protocol):
     def all_gather(self, array: Array) -> Array:
         """Every shard's array, stacked in order. They have one shape."""
 
-    def shift(self, array: Array, distance: int, shape: tuple[int, ...]) -> Array:
-        """Send `array` `distance` places up the ring, and receive one of `shape` from below."""
+    def post(self, mail: Mail, expected: Shapes) -> Callable[[], Mail]:
+        """Start sending arrays of one dtype, and receiving others. Returns what waits for those.
+
+        The arrays that are sent must not change until then.
+        """
 
     def close(self) -> None:
         """Release what is held, even while another thread waits in a call above."""
 
 
 class Relay:
-    """CPU shards, whose ranks carry their mail. `swap` posts some and waits for the answer."""
+    """CPU shards, whose ranks carry their mail."""
 
-    def __init__(self, index: int, count: int, swap: Callable[[Mail], Mail]) -> None:
-        self._index, self._count, self._swap = index, count, swap
+    def __init__(self, count: int, post: Post) -> None:
+        self._count, self._post = count, post
 
     # Both send copies, since shards may share a process and the sender goes on writing.
 
     def all_gather(self, array: Array) -> Array:
-        mail = self._swap(dict.fromkeys(range(self._count), array.copy()))
+        mail = self._post(dict.fromkeys(range(self._count), array.copy()))()
         return np.stack([mail[sender] for sender in range(self._count)])
 
-    def shift(self, array: Array, distance: int, shape: tuple[int, ...]) -> Array:
-        (received,) = self._swap({(self._index + distance) % self._count: array.copy()}).values()
-        return received.reshape(shape)
+    def post(self, mail: Mail, expected: Shapes) -> Callable[[], Mail]:
+        return self._post({to: array.copy() for to, array in mail.items()})
 
     def close(self) -> None:
         pass
@@ -70,9 +74,10 @@ class Nccl:
     """GPU shards, which exchange directly."""
 
     def __init__(self, index: int, count: int, nccl_id: Any) -> None:
-        self._index, self._count = index, count
+        self._count = count
         self._cupy, self._nccl = require_cupy(), _nccl()
         self._open: Any = self._nccl.NcclCommunicator(count, nccl_id, index)
+        self._beside = self._cupy.cuda.Stream(non_blocking=True)
 
     @property
     def _communicator(self) -> Any:
@@ -90,17 +95,25 @@ class Nccl:
         )
         return gathered
 
-    def shift(self, array: Array, distance: int, shape: tuple[int, ...]) -> Array:
-        array = self._cupy.ascontiguousarray(array)
-        received = self._cupy.empty(shape, array.dtype)
-        stream, byte = self._cupy.cuda.get_current_stream().ptr, self._nccl.NCCL_UINT8
-        above, below = ((self._index + way * distance) % self._count for way in (1, -1))
-        communicator = self._communicator
+    def post(self, mail: Mail, expected: Shapes) -> Callable[[], Mail]:
+        cupy, communicator, byte = self._cupy, self._communicator, self._nccl.NCCL_UINT8
+        sent = {to: cupy.ascontiguousarray(array) for to, array in mail.items()}
+        dtype = next(iter(sent.values())).dtype
+        received = {sender: cupy.empty(shape, dtype) for sender, shape in expected.items()}
+        self._beside.wait_event(cupy.cuda.get_current_stream().record())
         self._nccl.groupStart()
-        communicator.send(array.data.ptr, array.nbytes, byte, above, stream)
-        communicator.recv(received.data.ptr, received.nbytes, byte, below, stream)
+        for move, arrays in (communicator.send, sent), (communicator.recv, received):
+            for other, array in arrays.items():
+                move(array.data.ptr, array.nbytes, byte, other, self._beside.ptr)
         self._nccl.groupEnd()
-        return received
+        arrived = self._beside.record()
+
+        def collect() -> Mail:
+            cupy.cuda.get_current_stream().wait_event(arrived)
+            sent.clear()  # only now may their memory be used again
+            return received
+
+        return collect
 
     def close(self) -> None:
         communicator, self._open = self._open, None
@@ -113,8 +126,8 @@ class Alone:
     def all_gather(self, array: Array) -> Array:
         return array[None]
 
-    def shift(self, array: Array, distance: int, shape: tuple[int, ...]) -> Array:
-        return array
+    def post(self, mail: Mail, expected: Shapes) -> Callable[[], Mail]:
+        return lambda: mail
 
     def close(self) -> None:
         pass

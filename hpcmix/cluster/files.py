@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -41,13 +42,22 @@ def publish(draft: Path, final: Path) -> None:
     sync(final.parent)
 
 
+def _cause(error: BaseException) -> str:
+    """The system's own words. h5py buries them, and then fails again in closing the file."""
+    if found := re.search(r"errno = (\d+)", str(error)):
+        return os.strerror(int(found[1]))
+    if isinstance(error, OSError):
+        return error.strerror or str(error)
+    return _cause(error.__context__) if error.__context__ else str(error)
+
+
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
     """Name the file when writing it fails. h5py reports a failed flush as a RuntimeError."""
     try:
         yield
     except (OSError, RuntimeError) as error:
-        raise StorageError(f"cannot write {path}: {error}") from error
+        raise StorageError(f"cannot write {path}: {_cause(error)}") from error
 
 
 @contextmanager

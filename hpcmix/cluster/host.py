@@ -4,7 +4,10 @@ A shard that waits for its neighbours, in NCCL or for mail, still answers its ra
 one shard's failure reaches the others instead of hanging them.
 """
 
+import gc
 import traceback
+from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 from queue import Empty, SimpleQueue
 from threading import Thread
@@ -15,6 +18,7 @@ from hpcmix.cluster.runner import Runner
 from hpcmix.core.errors import ClusterError, DeviceError, HpcmixError
 
 _PATIENCE = 0.5  # seconds before a shard answers that it is busy
+_LAST_PATIENCE = 5.0  # for a shard to notice that it is closed
 
 
 @dataclass(frozen=True)
@@ -35,8 +39,6 @@ class Done:
 @dataclass(frozen=True)
 class Failed:
     error: HpcmixError
-    lost: bool = False
-    """Whether the shard's process is gone, which makes its neighbours fail in turn."""
 
 
 Status = Busy | Posted | Done | Failed
@@ -51,15 +53,25 @@ class Host:
 
     def __init__(self, index: int) -> None:
         self._index = index
-        self._runner = Runner(index, self._swap)
+        self._runner = Runner(index, self._post)
         self._statuses: SimpleQueue[Status] = SimpleQueue()
         self._inbox: SimpleQueue[Mail | None] = SimpleQueue()
+        self._awaited: deque[list[Mail]] = deque()
+        self._thread: Thread | None = None
 
-    def _swap(self, mail: Mail) -> Mail:
+    def _post(self, mail: Mail) -> Callable[[], Mail]:
+        """Answers come in the order of posting, but may be collected in any."""
         self._statuses.put(Posted(mail))
-        if (answer := self._inbox.get()) is None:
-            raise ClusterError("the run was stopped")
-        return answer
+        self._awaited.append(slot := list[Mail]())
+
+        def collect() -> Mail:
+            while not slot:
+                if (answer := self._inbox.get()) is None:
+                    raise ClusterError("the run was stopped")
+                self._awaited.popleft().append(answer)
+            return slot.pop()
+
+        return collect
 
     def _work(self, method: str, arguments: tuple[Any, ...]) -> None:
         try:
@@ -73,7 +85,8 @@ class Host:
             self._statuses.put(Failed(ClusterError(f"shard {self._index} failed:\n{trace}")))
 
     def start(self, call: tuple[str, tuple[Any, ...]]) -> Status:
-        Thread(target=self._work, args=call, daemon=True).start()
+        self._thread = Thread(target=self._work, args=call, daemon=True)
+        self._thread.start()
         return self.wait(None)
 
     def wait(self, mail: Mail | None) -> Status:
@@ -88,4 +101,10 @@ class Host:
     def close(self, _: None) -> Status:
         self._inbox.put(None)
         self._runner.close()
+        if self._thread:
+            self._thread.join(_LAST_PATIENCE)
+        # A shard that takes over here needs the memory that these may hold.
+        del self._runner
+        self._statuses = SimpleQueue()
+        gc.collect()
         return Done(None)

@@ -24,6 +24,7 @@ class Settings(Checked):
     method: Method = "auto"
     device: Device = "auto"
     checkpoint_seconds: float = Field(300, ge=0)
+    wait_seconds: float = Field(default=20, ge=0)
     parameters: dict[str, Any] = Field(default_factory=dict)
 
 

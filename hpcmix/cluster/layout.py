@@ -1,5 +1,6 @@
 """Deciding which devices and workers each rank drives."""
 
+import logging
 import os
 import socket
 from collections.abc import Sequence
@@ -8,6 +9,8 @@ from dataclasses import dataclass
 from hpcmix.core.devices import Gpu, require_cupy, visible_gpus
 from hpcmix.core.errors import DeviceError, InputError
 from hpcmix.core.plan import Device
+
+_log = logging.getLogger("hpcmix")
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,8 @@ class Seat:
             require_cupy()
         affinity = getattr(os, "sched_getaffinity", lambda _: range(os.cpu_count() or 1))
         gpus = () if workers or device == "cpu" else visible_gpus()
+        if device == "auto" and not (workers or gpus) and os.environ.get("SLURM_GPUS_ON_NODE"):
+            _log.warning("Slurm gave this job GPUs, but it runs on the CPU: see hpcmix doctor")
         return cls(socket.gethostname(), frozenset(affinity(0)), gpus)
 
 

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+from hpcmix.cluster.history import Rounds
 from hpcmix.cluster.replay import Script
 from hpcmix.control.balance.budget import Budget, Verdict, step_error
 from hpcmix.control.balance.outlook import Outlook
@@ -32,7 +33,7 @@ class Progress:
 @dataclass
 class Ledger:
     standing: Standing
-    rounds: list[dict[str, Any]] = field(default_factory=list)
+    rounds: Rounds = field(default_factory=Rounds)
     steps: int = 0
     seconds: dict[str, float] = field(default_factory=dict)
     script: Script | None = None
@@ -45,13 +46,13 @@ class Ledger:
 
     def as_json(self) -> dict[str, Any]:
         """Without the shards' speeds, which a resumed run must measure for itself."""
-        account = {"rounds": self.rounds, "steps": self.steps, "seconds": self.seconds}
-        return account | {"budget": asdict(self.standing.budget)}
+        account = {"rounds": [*self.rounds.entries], "steps": self.steps}
+        return account | {"seconds": {**self.seconds}, "budget": asdict(self.standing.budget)}
 
     def restore(self, stored: dict[str, Any]) -> None:
         elapsed = stored["seconds"].get("solve", 0.0)
         self.standing = Standing(Budget(**stored["budget"]), elapsed=elapsed)
-        self.rounds, self.steps = stored["rounds"], stored["steps"]
+        self.rounds, self.steps = Rounds(stored["rounds"]), stored["steps"]
         self.seconds = stored["seconds"] | self.seconds
 
     @contextmanager
@@ -67,7 +68,7 @@ class Ledger:
         return bool(budget)
 
     def plan(self, outlooks: Sequence[Outlook]) -> RoundPlan:
-        scripted = self.script and self.script.plan(len(self.rounds), outlooks[0], len(outlooks))
+        scripted = self.script and self.script.plan(self.rounds.count, outlooks[0], len(outlooks))
         return scripted or rebalance(self.standing, outlooks)
 
     def enter(
@@ -97,8 +98,8 @@ class Ledger:
         if (rates := [report.rates for report in reports]) != self._rates and any(rates):
             entry["rates"] = self._rates = rates
         if self.script:
-            self.script.confirm(len(self.rounds), entry)
-        self.rounds.append(entry)
+            self.script.confirm(self.rounds.count, entry)
+        self.rounds.add(entry)
         most = max(reports, key=lambda report: (report.planes, report.emulated_flops))
         return Progress(
             attempt=budget.attempt,

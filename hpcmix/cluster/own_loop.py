@@ -1,7 +1,6 @@
 """`hpcmix.Controller`: the controller inside a solver that has its own loop and communicator."""
 
 import hashlib
-import math
 import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,7 +15,9 @@ from hpcmix.cluster.jobfile import Settings
 from hpcmix.cluster.journal import Heading
 from hpcmix.cluster.keeper import Keeper
 from hpcmix.cluster.ledger import Ledger
+from hpcmix.cluster.lock import locked
 from hpcmix.cluster.meter import Meter
+from hpcmix.cluster.stopping import Signals
 from hpcmix.cluster.team import Ranks
 from hpcmix.cluster.world import World
 from hpcmix.control.balance.outlook import Adding, Outlook, Site
@@ -69,8 +70,6 @@ class Controller:
             method=method,
             checkpoint_seconds=checkpoint_seconds,
         )
-        if not (communicator is None or hasattr(communicator, "Dup")):
-            raise InputError(f"communicator = {communicator!r}, but it must be mpi4py's, or None")
         if out is not None and not isinstance(inputs, list | tuple):
             raise InputError(
                 "out needs inputs: a list of the arrays and numbers that define the problem, so "
@@ -100,7 +99,7 @@ class Controller:
 
     @property
     def rounds(self) -> list[dict[str, Any]]:
-        return self._ledger.rounds
+        return self._ledger.rounds.entries
 
     def _values(self) -> Any:
         assert self._carried
@@ -126,18 +125,23 @@ class Controller:
         gpu = world.all_gather(any(map(on_gpu, [*values, *self._inputs])))[0]
         return Heading(identity, "gpu" if gpu else "cpu", world.size)
 
-    def resume(self, *values: Any) -> Any:
-        """Give all that your steps change, as it starts. Returns it, or the last checkpoint's."""
+    def resume(self, *values: Any, tuners: Sequence[Any] = ()) -> Any:
+        """Give all that your steps change, as it starts. Returns it, or the last checkpoint's.
+
+        Checkpoints also hold what the `tuners` learn, and they are restored in place.
+        """
         if self._carried:
             raise InputError("resume was called twice: make a Controller for each loop")
         world = self._world
-        self._carried = world.on_all(lambda: Carried(world.rank, values))
+        self._carried = world.on_all(lambda: Carried(world.rank, values, tuners))
         if self._out is not None:
             directory, heading = Directory.agreed(world, self._out), self._heading(values)
-            world.on_root(lambda: self._held.enter_context(directory.locked()))
+            signals = self._held.enter_context(Signals(world))
+            world.on_root(lambda: self._held.enter_context(locked(directory.path)))
+            self._held.callback(self._carried.close)
             world.on_root(lambda: directory.finished(heading.identity))
             team = Ranks(world, self._carried)
-            self._keeper = Keeper(world, team, directory, heading, self._ledger)
+            self._keeper = Keeper(world, team, directory, heading, self._ledger, signals)
             self._keeper.resume()
         return self._values()
 
@@ -184,7 +188,7 @@ class Controller:
         """After a loop, which may have been left in the middle of a round."""
         self._abandon_step()
         if self._meter and self._meter.taken:
-            self._close_round(self._meter, math.inf)
+            self._close_round(self._meter, whole=False)
         self._meter = None
         if self._undone:
             raise AccuracyError(
@@ -192,7 +196,8 @@ class Controller:
                 "pass stop=True to advance, in place of break"
             )
 
-    def _close_round(self, meter: Meter, checkpoint_seconds: float) -> None:
+    def _close_round(self, meter: Meter, whole: bool) -> None:
+        """Unless it is `whole`, a step that was left may have changed the values."""
         self._meter, mine = None, (meter.report(), self._outlook, time.perf_counter() - self._start)
         reports, outlooks, seconds = zip(*self._world.all_gather(mine), strict=True)
         ledger, self._outlooks = self._ledger, list(outlooks)
@@ -211,7 +216,7 @@ class Controller:
             self._carried.update(self._before)
             self._outlook, self._outlooks = self._first, []
         if self._keeper:
-            self._keeper.keep_round(checkpoint_seconds)
+            self._keeper.keep_round(self._settings.checkpoint_seconds if whole else None)
 
     def advance(
         self,
@@ -235,7 +240,7 @@ class Controller:
         residual = None if residual is None else float(residual)
         self._look_ahead(self._meter.taken, residual=residual, sites=sites or self._outlook.sites)
         if stop or not self._meter.goes_on(self._outlook):
-            self._close_round(self._meter, self._settings.checkpoint_seconds)
+            self._close_round(self._meter, whole=True)
         if stop and not self._undone:
             self._outlook = replace(self._outlook, steps_left=0)
         return self._values()
@@ -243,9 +248,14 @@ class Controller:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        with self._held:
+    def __exit__(self, kind: type[BaseException] | None, error: Any, trace: Any) -> None:
+        with ExitStack() as stack:
             self._abandon_step()
-            if not kind:  # or else the other ranks may be anywhere
-                self._held.callback(self._world.close)
-                self._settle()
+            if kind:  # the other ranks may be anywhere
+                self._held.__exit__(kind, error, trace)
+                return
+            stack.callback(self._world.close)
+            stack.enter_context(self._held)
+            self._settle()
+            if self._keeper:
+                self._keeper.settle()

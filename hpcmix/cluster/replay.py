@@ -40,6 +40,8 @@ class Script:
             )
         if not all("verdict" in entry for entry in self.rounds):
             raise self._refusal("its first rounds were logged without their plans for each site")
+        if any("rounds" in entry for entry in self.rounds):
+            raise self._refusal("its log was lost, and a checkpoint kept only a summary")
 
     def rates(self) -> list[Any]:
         """For each shard, the first that it used, or None."""

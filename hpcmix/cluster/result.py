@@ -20,6 +20,7 @@ from hpcmix.cluster.files import (
 from hpcmix.cluster.row_matrix import RowMatrix
 from hpcmix.core.arrays import to_host
 from hpcmix.core.errors import StorageError
+from hpcmix.io.arrays import open_hdf5
 
 _ACCOUNT = "hpcmix"
 
@@ -55,7 +56,7 @@ class Result:
     def _open(self) -> Iterator[h5py.File]:
         if read_result(self.path).identity != self.identity:
             raise StorageError(f"{self.path} has been replaced by another job's result")
-        with h5py.File(self.path) as file:
+        with open_hdf5(self.path) as file:
             yield file
 
     def __getitem__(self, name: str) -> Any:
@@ -92,7 +93,7 @@ def read_result(path: Path) -> Result:
     if not path.exists():
         raise StorageError(f"{path} is gone")
     try:
-        with h5py.File(path) as file:
+        with open_hdf5(path) as file:
             check_version(path, file[_ACCOUNT].attrs["format"])
             return Result(path, **json.loads(file[_ACCOUNT][()]), reused=True)
     except (OSError, KeyError, ValueError, TypeError) as error:

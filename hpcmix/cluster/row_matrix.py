@@ -1,7 +1,7 @@
 """A matrix that is shared out by rows among shards."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -9,7 +9,8 @@ import numpy as np
 import numpy.typing as npt
 
 from hpcmix.core.arrays import Array, ceil_div, fetch, partial_dots, to_host
-from hpcmix.products.matmul import matmul
+from hpcmix.products.matmul import gemm, matmul, prepare
+from hpcmix.products.prepared import Prepared
 
 if TYPE_CHECKING:
     from hpcmix.cluster.shard import Shard
@@ -31,6 +32,8 @@ class RowMatrix:
     local: Array
     """This shard's rows, contiguous."""
     total_rows: int
+    _blocks: tuple[Prepared, ...] = ()
+    """If it is prepared: for each of another matrix's `panels`, the columns that meet it."""
 
     @classmethod
     def identity(cls, shard: "Shard", size: int, dtype: npt.DTypeLike = float) -> "RowMatrix":
@@ -91,28 +94,68 @@ class RowMatrix:
         for distance in range(1, shard.count):
             part = out[:, shard.rows(m, -distance)]
             block = _adjoint(self.local[:, shard.rows(n, distance)])
-            part[...] = shard.exchange.shift(block, distance, part.shape)
+            part[...] = shard.shift(block, distance, part.shape)()
         return RowMatrix(shard, out, n)
 
+    def panels(self, count: int | None = None) -> Iterator[tuple[slice, Array]]:
+        """This shard's rows, and then those of the shards below it, `count` in all.
+
+        Each travels while the one before it is in use.
+        """
+        shard, rows, panel = self.shard, self.rows, self.local
+        for distance in range(1, count or shard.count):
+            below = shard.rows(self.total_rows, -distance)
+            coming = shard.shift(self.local, distance, (_length(below), self.shape[1]))
+            yield rows, panel
+            rows, panel = below, coming()
+        yield rows, panel
+
+    def prepared(self) -> "RowMatrix":
+        """The same matrix, for many calls of `times`, which then read a snapshot of it."""
+        shard, width = self.shard, self.shape[1]
+        blocks = (self.local[:, shard.rows(width, -distance)] for distance in range(shard.count))
+        return replace(self, _blocks=tuple(map(prepare, blocks)))
+
+    def times(self, other: "RowMatrix", name: str | None = None) -> "RowMatrix":
+        """self @ other. The rows of `other` pass round the ring, so no shard holds them all."""
+        out = None
+        for at, (rows, panel) in enumerate(other.panels()):
+            block = self._blocks[at] if self._blocks else self.local[:, rows]
+            out = gemm(block, panel, beta=min(at, 1), out=out, name=name)
+        return self.like(out)
+
     def times_adjoint(self, other: "RowMatrix", name: str | None = None) -> "RowMatrix":
-        """self @ otherᴴ. The rows of `other` pass round the ring, so no shard holds them all.
+        """self @ otherᴴ, by panels as in `times`.
 
         If `other is self`, only half is computed, and the result is exactly Hermitian.
         """
-        shard, (n, k), symmetric = self.shard, other.shape, other is self
         dtype = np.result_type(self.local.dtype, other.local.dtype)
-        out = shard.xp.empty((len(self.local), n), dtype)
-        matmul(self.local, _adjoint(other.local), out=out[:, other.rows], name=name)
-        for distance in range(1, shard.count // 2 + 1 if symmetric else shard.count):
-            below = shard.rows(n, -distance)
-            panel = shard.exchange.shift(other.local, distance, (_length(below), k))
-            block = out[:, below] = matmul(self.local, _adjoint(panel), name=name)
-            if symmetric:
-                above = out[:, shard.rows(n, distance)]
-                mirror = shard.exchange.shift(_adjoint(block), -distance, above.shape)
-                # Opposite shards of an even ring have each computed the block that they share.
-                above[...] = (block + mirror) / 2 if 2 * distance == shard.count else mirror
+        out = self.shard.xp.empty((len(self.local), other.total_rows), dtype)
+        if other is self:
+            self._gram(out, name)
+        else:
+            for rows, panel in other.panels():
+                matmul(self.local, _adjoint(panel), out=out[:, rows], name=name)
         return self.like(out)
+
+    def _gram(self, out: Array, name: str | None) -> None:
+        """Each shard computes its blocks for half the ring, and is sent the others."""
+        shard, mirrors = self.shard, []
+        for distance, (rows, panel) in enumerate(self.panels(shard.count // 2 + 1)):
+            left, block = self.local, out[:, rows]
+            mirror = out[:, shard.rows(self.total_rows, distance)]
+            if 2 * distance == shard.count:  # opposite shards take half each of their block
+                if shard.index < distance:
+                    half = len(panel) // 2
+                    panel, block, mirror = panel[:half], block[:, :half], block[:, half:]
+                else:
+                    half = len(left) // 2
+                    left, block, mirror = left[half:], block[half:], block[:half]
+            matmul(left, _adjoint(panel), out=block, name=name)
+            if distance:
+                mirrors.append((mirror, shard.shift(_adjoint(block), -distance, mirror.shape)))
+        for mirror, coming in mirrors:
+            mirror[...] = coming()
 
     def gathered(self) -> Array:
         """All the rows, on every shard."""
@@ -139,7 +182,7 @@ class RowMatrix:
             if shard.count == 1:
                 return edge[:0]
             wide = edge.astype(np.result_type(float, local.dtype), copy=False)
-            arrived = shard.exchange.shift(wide, distance, edge.shape)
+            arrived = shard.shift(wide, distance, edge.shape)()
             return arrived[: depth * (0 <= shard.index - distance < shard.count)].astype(
                 local.dtype
             )

@@ -11,10 +11,12 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from hpcmix.cluster import checkpoint, exchange, result
+from hpcmix.cluster import exchange, result, shard_file
+from hpcmix.cluster.checkpoint import Manifest
 from hpcmix.cluster.job import Answer, stored_digest
 from hpcmix.cluster.jobfile import Order
 from hpcmix.cluster.meter import Meter, in_fp64
+from hpcmix.cluster.row_matrix import RowMatrix
 from hpcmix.cluster.shard import Shard
 from hpcmix.control.balance.outlook import Outlook
 from hpcmix.control.balance.rounds import Report, RoundPlan
@@ -29,12 +31,12 @@ class Place:
     """The identity of the shard's GPU, if it has one."""
 
 
-class Runner:
+class Runner(shard_file.Saver):
     """Each public method is called on every shard at once."""
 
-    def __init__(self, index: int, swap: Callable[[exchange.Mail], exchange.Mail] | None) -> None:
-        self._index, self._swap = index, swap
-        self._held, self._storable = ExitStack(), set[str]()
+    def __init__(self, index: int, post: exchange.Post | None) -> None:
+        super().__init__(index)
+        self._post, self._held, self._storable = post, ExitStack(), set[str]()
         self._before: dict[str, Any] | None = None
         """The state at the start of the round, if the round may be rolled back."""
 
@@ -51,8 +53,8 @@ class Runner:
         link: exchange.Exchange = exchange.Alone()
         if count > 1 and gpu:
             link = exchange.Nccl(self._index, count, nccl_id)
-        elif count > 1 and self._swap:
-            link = exchange.Relay(self._index, count, self._swap)
+        elif count > 1 and self._post:
+            link = exchange.Relay(count, self._post)
         self._held.callback(link.close)
         self._shard = Shard(self._index, count, devices.require_cupy() if gpu else np, link)
         self._ordinal = self._shard.xp.cuda.runtime.getDevice() if gpu else None
@@ -100,7 +102,7 @@ class Runner:
                 measured.update(solver.step() or {})
             outlook = solver.outlook()
         if outlook.phase not in self._storable:  # found now, and not at the first checkpoint
-            checkpoint.split_state(solver.state)
+            shard_file.split_state(solver.state)
             self._storable.add(outlook.phase)
         report = meter.report()
         # A job with no products must not start their compiler.
@@ -124,15 +126,26 @@ class Runner:
         if turn == self._index and self._answer:
             result.write_values(draft, self._answer.values, first=turn == 0)
 
-    def save(self, folder: Path) -> tuple[str, dict[str, Any]]:
-        return checkpoint.write_shard(folder, self._index, self._solver.state)
+    def _tuners(self) -> dict[str, Any]:
+        return shard_file.tuners_among(vars(self._solver))
 
-    def inspect(self, folder: Path, manifest: checkpoint.Manifest) -> bool:
-        return checkpoint.is_intact(folder, manifest, slice(self._index, None, self._shard.count))
+    def save(self, folder: Path) -> dict[str, Any]:
+        """Start to write this shard's file. Returns the state that belongs in the manifest."""
+        arrays, values = shard_file.split_state(self._solver.state)
+        if self._index:
+            arrays = {name: one for name, one in arrays.items() if isinstance(one, RowMatrix)}
+        self._write_behind(folder, arrays, self._tuners())
+        return values
 
-    def restore(self, folder: Path, manifest: checkpoint.Manifest) -> Outlook:
-        self._solver.state = checkpoint.read_state(folder, manifest, self._shard)
+    def inspect(self, folder: Path, manifest: Manifest) -> str | None:
+        return shard_file.damage(folder, manifest, slice(self._index, None, self._shard.count))
+
+    def restore(self, folder: Path, manifest: Manifest) -> Outlook:
+        self._solver.state = shard_file.read_state(folder, manifest, self._shard)
+        if len(manifest.digests) == self._shard.count:  # or else they were tuned on other rows
+            shard_file.restore_tuners(folder, self._index, self._tuners())
         return self._solver.outlook()
 
     def close(self) -> None:
         self._held.close()
+        super().close()

@@ -1,7 +1,7 @@
 """A job's view of the machine: one shard among several."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from types import ModuleType
@@ -17,6 +17,8 @@ from hpcmix.core.arrays import Array, Floats, to_host
 from hpcmix.core.errors import InputError
 from hpcmix.core.record import Call
 from hpcmix.io.arrays import Stored, open_array
+
+_GATHERED_BYTES = 1 << 22  # beyond these, a sum is shared out
 
 
 def _squared(name: str, stored: Stored) -> Stored:
@@ -57,11 +59,27 @@ class Shard:
 
     def total(self, array: Array) -> Array:
         """The sum of every shard's array, with the same bits on each."""
-        return array if self.count == 1 else self.exchange.all_gather(array).sum(axis=0)
+        if self.count == 1:
+            return array
+        if self.count * array.nbytes <= _GATHERED_BYTES:
+            return self.exchange.all_gather(array).sum(axis=0)
+        column, everyone = array.reshape(-1, 1), range(self.count)
+        mail = {to: column[self.rows(len(column), to - self.index)] for to in everyone}
+        parts = self.exchange.post(mail, dict.fromkeys(everyone, mail[self.index].shape))()
+        mine = self.xp.stack([parts[sender] for sender in everyone]).sum(axis=0)
+        return RowMatrix(self, mine, len(column)).gathered().reshape(array.shape)
 
     def agreed(self, array: Array) -> Array:
         """The first shard's array, for results such as eigenvectors that rounding could change."""
-        return array if self.count == 1 else self.exchange.all_gather(array)[0]
+        return self.total(self.xp.zeros_like(array) if self.index else array).astype(
+            array.dtype, copy=False
+        )
+
+    def shift(self, array: Array, distance: int, shape: tuple[int, ...]) -> Callable[[], Array]:
+        """Start sending `array` up the ring. Returns what waits for one of `shape` from below."""
+        above, below = ((self.index + way * distance) % self.count for way in (1, -1))
+        collect = self.exchange.post({above: array}, {below: shape})
+        return lambda: collect().pop(below)
 
     def max(self, values: Array) -> float:
         """The largest entry of any shard's vector."""

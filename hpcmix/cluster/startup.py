@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import accumulate, pairwise
-from typing import Any
 
+from hpcmix.cluster.hiring import Hired
 from hpcmix.cluster.layout import Layout, Seat, choose_layout
 from hpcmix.cluster.team import Crew, OwnProcess, Solo, Team
 from hpcmix.cluster.world import World
@@ -17,19 +17,19 @@ def _indices(world: World, count: int) -> list[range]:
     return [range(start, stop) for start, stop in pairwise(ends)]
 
 
-def _form(world: World, layout: Layout, client: Any, stack: ExitStack) -> Team:
-    if client is None and not (layout.gpus or layout.cpu_workers):
+def _form(world: World, layout: Layout, hired: Hired | None, stack: ExitStack) -> Team:
+    if hired is None and not (layout.gpus or layout.cpu_workers):
         if world.size == 1:
             return Solo()
         return Crew(world, OwnProcess(world.rank), _indices(world, 1))
     from hpcmix.cluster import workers
+    from hpcmix.cluster.actors import Actors
 
-    if client is None:
+    if hired is None:
         own = workers.own_workers(layout.gpus, layout.cpu_workers)
-        client = world.on_all(lambda: stack.enter_context(own))
-    addresses = world.on_all(lambda: workers.addresses(client))
-    indices = _indices(world, len(addresses))
-    actors = world.on_all(lambda: workers.Actors(client, addresses, indices[world.rank]))
+        hired = world.on_all(lambda: stack.enter_context(own))
+    indices = _indices(world, len(hired.addresses))
+    actors = world.on_all(lambda: Actors(*hired, indices[world.rank]))
     stack.callback(actors.release)
     return Crew(world, actors, indices)
 
@@ -50,16 +50,18 @@ def _connect(team: Team, device: Device, own_workers: bool) -> str:
 
 
 @contextmanager
-def assemble(world: World, device: Device, workers: int, client: Any) -> Iterator[tuple[Team, str]]:
+def assemble(
+    world: World, device: Device, workers: int, hired: Hired | None
+) -> Iterator[tuple[Team, str]]:
     """The team of shards, and whether they are on the "cpu" or the "gpu"."""
     layout = Layout(device)
-    if client is None:
+    if hired is None:
         seats = world.all_gather(world.on_all(lambda: Seat.here(device, workers)))
         layout = choose_layout(seats, world.rank, workers)
     with ExitStack() as stack:
-        team = _form(world, layout, client, stack)
+        team = _form(world, layout, hired, stack)
         stack.callback(team.close)
         limits = world.all_gather([layout.threads] * max(layout.cpu_workers, len(layout.gpus), 1))
-        if client is None:
+        if hired is None:
             team.call("limit_threads", [threads for rank in limits for threads in rank])
-        yield team, _connect(team, layout.device, own_workers=client is None)
+        yield team, _connect(team, layout.device, own_workers=hired is None)

@@ -7,7 +7,7 @@ from hpcmix.cluster.exchange import Mail
 from hpcmix.cluster.host import Busy, Done, Failed, Host, Posted, Status, out_of_memory
 from hpcmix.cluster.runner import Runner
 from hpcmix.cluster.world import World
-from hpcmix.core.errors import ClusterError
+from hpcmix.core.errors import ClusterError, WorkerLostError
 
 
 class Team(Protocol):
@@ -57,6 +57,9 @@ class Hosts(Protocol):
     def ask(self, method: str, arguments: dict[int, Any]) -> dict[int, Status]:
         """Call a method of some `Host`s at once, each with its own argument."""
 
+    def losses(self) -> dict[int, Status]:
+        """A failure for each that is known to be gone."""
+
 
 class OwnProcess:
     def __init__(self, index: int) -> None:
@@ -64,6 +67,9 @@ class OwnProcess:
 
     def ask(self, method: str, arguments: dict[int, Any]) -> dict[int, Status]:
         return {index: getattr(self._host, method)(value) for index, value in arguments.items()}
+
+    def losses(self) -> dict[int, Status]:
+        return {}
 
 
 class Crew:
@@ -97,8 +103,10 @@ class Crew:
         return [status for rank in self._world.all_gather(brief) for status in rank]
 
     def _poll(self, mine: dict[int, Status]) -> dict[int, Status]:
+        """If one shard is busy for long, it may be waiting for an idle one that has died."""
         busy = [index for index, status in mine.items() if isinstance(status, Busy)]
-        return mine | self._hosts.ask("wait", dict.fromkeys(busy))
+        mine = mine | self._hosts.ask("wait", dict.fromkeys(busy))
+        return mine | self._hosts.losses()
 
     def call(self, method: str, *arguments: Any) -> list[Any]:
         mine = self._hosts.ask("start", dict.fromkeys(self._mine, (method, arguments)))
@@ -106,8 +114,9 @@ class Crew:
             statuses = self._gather(mine)
             if any(isinstance(status, Failed) for status in statuses):
                 # One more look, since the cause may be a death that has not yet been seen.
-                failures = [s for s in self._gather(self._poll(mine)) if isinstance(s, Failed)]
-                raise max(failures, key=lambda failure: failure.lost).error
+                statuses += self._gather(self._hosts.ask("wait", dict.fromkeys(self._mine)))
+                errors = [status.error for status in statuses if isinstance(status, Failed)]
+                raise max(errors, key=lambda error: isinstance(error, WorkerLostError))
             if len(values := [s.value for s in statuses if isinstance(s, Done)]) == self.size:
                 return values
             if Busy() in statuses:

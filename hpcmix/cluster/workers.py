@@ -1,4 +1,4 @@
-"""Dask: starting a rank's own workers, and keeping a shard on each worker as an actor."""
+"""Starting Dask clusters that only this process can use."""
 
 import logging
 import os
@@ -10,114 +10,92 @@ from typing import Any
 import dask
 from distributed import Client, LocalCluster, Security
 
-from hpcmix.cluster.host import Failed, Host, Status
+from hpcmix.cluster.hiring import Hired, present
 from hpcmix.core.devices import gpu_module
-from hpcmix.core.errors import ClusterError, DeviceError
+from hpcmix.core.errors import ClusterError, InputError
 
 _DASK_CONFIG: dict[str, Any] = {
-    # Dask's HTTP routes answer without TLS, and to every user of the node.
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
     # By default this makes malloc return each temporary to the system, which slows NumPy severely.
     "distributed.nanny.pre-spawn-environ": {},
 }
 _LOOPBACK = "127.0.0.1"
+_ANY_PORT = f"{_LOOPBACK}:0"
+_PRELOAD = "hpcmix.cluster.preload"
+_SCHEDULER = {"dashboard": False, "dashboard_address": _ANY_PORT, "preload": [_PRELOAD]}
 
 
 @contextmanager
 def _not_a_rank() -> Iterator[None]:
-    """Hide the launcher's variables from child processes, which must never join MPI."""
+    """Children must never join MPI, nor die of Slurm's warning, which reaches every process."""
     hidden = {
         name: os.environ.pop(name) for name in [*os.environ] if name.startswith(("PMI", "OMPI_"))
     }
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
     try:
         yield
     finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         os.environ.update(hidden)
 
 
-def _ignore_interrupts() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-
-
-def _start_cluster(gpus: Sequence[str], cpu_workers: int, security: Security) -> Any:
-    options: dict[str, Any] = {
-        "host": _LOOPBACK,
+def _on_this_machine(options: dict[str, Any]) -> dict[str, Any]:
+    # A shard cannot be spilled or paused.
+    defaults = {"host": _LOOPBACK, "threads_per_worker": 1, "memory_limit": 0}
+    return (defaults | options) | {
         "protocol": "tls",
-        "security": security,
         "dashboard_address": None,
-        "worker_dashboard_address": f"{_LOOPBACK}:0",
-        "scheduler_kwargs": {"dashboard": False, "dashboard_address": f"{_LOOPBACK}:0"},
-        "threads_per_worker": 1,
-        "memory_limit": 0,  # a shard cannot be spilled or paused
-        "silence_logs": logging.CRITICAL,
+        "worker_dashboard_address": _ANY_PORT,
+        "scheduler_kwargs": options.get("scheduler_kwargs", {}) | _SCHEDULER,
+        "preload": [*options.get("preload", []), _PRELOAD],
     }
-    if not gpus:
-        return LocalCluster(n_workers=cpu_workers, **options)
-    cluster = gpu_module("dask_cuda").LocalCUDACluster
-    return cluster(CUDA_VISIBLE_DEVICES=",".join(gpus), device_memory_limit=0, **options)
+
+
+def _in_a_queue(options: dict[str, Any]) -> dict[str, Any]:
+    """dask-jobqueue hands keys to workers in files that only their owner can read."""
+    quiet = ["--no-dashboard", "--dashboard-address", _ANY_PORT, "--preload", _PRELOAD]
+    quiet += ["--memory-limit", "0"]
+    return ({"shared_temp_directory": os.getcwd()} | options) | {
+        "protocol": "tls://",
+        "scheduler_options": options.get("scheduler_options", {}) | _SCHEDULER,
+        "worker_extra_args": [*options.get("worker_extra_args", []), *quiet],
+    }
 
 
 @contextmanager
-def own_workers(gpus: Sequence[str], cpu_workers: int) -> Iterator[Client]:
-    """A Dask-CUDA worker for each GPU, or else CPU workers, under TLS with one-off keys."""
+def private_cluster(kind: Any, /, **options: Any) -> Iterator[Client]:
+    """A client of `kind(**options)`, under TLS with keys made for it, and with no HTTP port.
+
+    `kind` is `LocalCluster`, `LocalCUDACluster` or a cluster of dask-jobqueue.
+    """
+    if fixed := sorted(options.keys() & {"security", "protocol", "dashboard_address"}):
+        raise InputError(f"{fixed[0]} cannot be chosen for a private cluster")
+    security, queued = Security.temporary(), hasattr(kind, "job_cls")
     with dask.config.set(_DASK_CONFIG), ExitStack() as stack:
-        security = Security.temporary()
-        try:
+        if queued:
+            cluster = stack.enter_context(kind(security=security, **_in_a_queue(options)))
+        else:
             with _not_a_rank():
-                cluster = stack.enter_context(_start_cluster(gpus, cpu_workers, security))
-            client = stack.enter_context(Client(cluster, security=security, set_as_default=False))
-        except DeviceError:
-            raise
+                cluster = stack.enter_context(kind(security=security, **_on_this_machine(options)))
+        yield stack.enter_context(Client(cluster, security=security, set_as_default=False))
+
+
+@contextmanager
+def own_workers(gpus: Sequence[str], cpu_workers: int) -> Iterator[Hired]:
+    """A Dask-CUDA worker for each GPU, or else CPU workers."""
+    kind, options = LocalCluster, dict[str, Any](n_workers=cpu_workers)
+    if gpus:
+        kind = gpu_module("dask_cuda").LocalCUDACluster
+        options = {"CUDA_VISIBLE_DEVICES": ",".join(gpus), "device_memory_limit": 0}
+    with ExitStack() as stack:
+        try:
+            cluster = private_cluster(kind, silence_logs=logging.CRITICAL, **options)
+            client = stack.enter_context(cluster)
+            client.wait_for_workers(len(gpus) or cpu_workers, timeout=20)
         except Exception as error:
             raise ClusterError(
                 f"Dask workers did not start: {error.__cause__ or error}. A script that starts "
                 'them must call hpcmix.run under `if __name__ == "__main__":`'
             ) from error
-        # A terminal's Ctrl-C reaches the workers too, but it is their rank that must end them.
-        client.run(_ignore_interrupts)
-        yield client
-
-
-def addresses(client: Client) -> list[str]:
-    if not (found := sorted(client.nthreads())):
-        raise ClusterError("the Dask client has no workers: wait for them before hpcmix.run")
-    return found
-
-
-class Actors:
-    def __init__(self, client: Client, workers: Sequence[str], indices: range) -> None:
-        self._addresses = dict(zip(indices, workers, strict=True))
-        self._client = client
-        self._futures = {
-            index: client.submit(Host, index, actor=True, workers=[address], pure=False)
-            for index, address in self._addresses.items()
-        }
-        try:
-            with client.as_current():
-                self._actors = {index: future.result() for index, future in self._futures.items()}
-        except Exception as error:
-            raise ClusterError(f"a Dask worker cannot host a shard: {error!r}") from error
-
-    def release(self) -> None:
-        """Free the shards now. A stored traceback could otherwise keep them on a user's workers."""
-        self._client.cancel(list(self._futures.values()))
-
-    def _lost(self, index: int, error: Exception) -> Failed:
-        where = f"the Dask worker of shard {index} ({self._addresses[index]})"
-        return Failed(ClusterError(f"{where} is lost: {error!r}. Run again to resume"), lost=True)
-
-    def ask(self, method: str, arguments: dict[int, Any]) -> dict[int, Status]:
-        statuses: dict[int, Status] = {}
-        pending = {}
-        for index, value in arguments.items():
-            try:
-                pending[index] = getattr(self._actors[index], method)(value)
-            except Exception as error:
-                statuses[index] = self._lost(index, error)
-        for index, future in pending.items():
-            try:
-                statuses[index] = future.result()
-            except Exception as error:
-                statuses[index] = self._lost(index, error)
-        return {index: statuses[index] for index in arguments}
+        yield Hired(client, present(client))

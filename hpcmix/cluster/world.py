@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from hpcmix.core.errors import ClusterError, HpcmixError
+from hpcmix.core.errors import HpcmixError, InputError, LaunchError, Stopped
 
 T = TypeVar("T")
 
@@ -25,6 +25,18 @@ def _from_launcher(names: tuple[str, ...]) -> int | None:
 def launcher_rank() -> int:
     """This process's rank, known even when MPI does not start."""
     return _from_launcher(_RANK_VARIABLES) or 0
+
+
+def mpi_library() -> str | None:
+    """The name and version of the one that mpi4py loads. MPI is not started, now or later."""
+    import mpi4py
+
+    mpi4py.rc.initialize = False
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError):
+        return None
+    return " ".join(MPI.Get_library_version().splitlines()[0].split(",")[0].split())
 
 
 class World:
@@ -44,12 +56,12 @@ class World:
         try:
             from mpi4py import MPI
         except (ImportError, RuntimeError) as error:
-            raise ClusterError(
+            raise LaunchError(
                 "MPI does not load: make the cluster's library available, or install hpcmix with "
                 f"its mpich extra ({str(error).splitlines()[0]})"
             ) from error
         if size not in (None, MPI.COMM_WORLD.size):
-            raise ClusterError(
+            raise LaunchError(
                 f"the launcher started {size} tasks, but MPI sees {MPI.COMM_WORLD.size}: use the "
                 "mpiexec of mpi4py's own MPI library, or srun --mpi=pmi2 with MPICH"
             )
@@ -58,6 +70,8 @@ class World:
     @classmethod
     def of(cls, communicator: Any) -> "World":
         """On a duplicate, so that its messages never meet the owner's."""
+        if not hasattr(communicator, "Dup") or not communicator:
+            raise InputError(f"communicator = {communicator!r}, but it must be mpi4py's, or None")
         from mpi4py.util import pkl5  # for messages over 2 GiB
 
         return cls(pkl5.Intracomm(communicator.Dup()))
@@ -102,7 +116,7 @@ class World:
         try:
             yield
         except BaseException as error:
-            if self.size > 1 and not isinstance(error, HpcmixError):
+            if self.size > 1 and not isinstance(error, HpcmixError | Stopped):
                 if not isinstance(error, KeyboardInterrupt):
                     traceback.print_exc()
                 sys.stderr.flush()

@@ -74,6 +74,21 @@ class Bisecting:
         self._search = self._search.after(error <= self._tolerance)
         self._best = self._kernel.using(self.split)
 
+    def _purpose(self) -> list[Any]:
+        metric = self.metric if isinstance(self.metric, str) else None
+        name = self._kernel.definition.function.__name__
+        return [name, self._tolerance, metric, *self._formats, self._empty.order, self._empty.math]
+
+    def progress(self) -> dict[str, Any]:
+        """What a checkpoint holds of it, as JSON values."""
+        return {"purpose": self._purpose(), "search": vars(self._search)}
+
+    def go_on_from(self, progress: dict[str, Any]) -> None:
+        """Unless it is another's."""
+        if progress["purpose"] == self._purpose():
+            self._search = Search(**progress["search"])
+            self._best = self._kernel.using(self.split)
+
     def __call__(self, *args: Any, **kwargs: Any) -> None:
         if self.finished:
             return self._best(*args, **kwargs)

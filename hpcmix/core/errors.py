@@ -1,10 +1,11 @@
 """The errors that hpcmix raises on purpose."""
 
+import os
 from typing import Any
 
 
 class HpcmixError(Exception):
-    """The base of every error below. Its message names the cause."""
+    """The base of every error. Its message names the cause."""
 
 
 class InputError(HpcmixError, ValueError):
@@ -28,3 +29,19 @@ class StorageError(HpcmixError):
 
 class ClusterError(HpcmixError):
     """Ranks or workers failed to start, or one of them failed."""
+
+
+class LaunchError(ClusterError):
+    """The launcher's tasks did not become one MPI world."""
+
+
+class WorkerLostError(ClusterError):
+    """Dask workers died, and too often or with none left to go on."""
+
+
+class Stopped(KeyboardInterrupt, SystemExit):
+    """A signal ended the run in good order. Uncaught, it ends Python quietly with status 75."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.code = os.EX_TEMPFAIL

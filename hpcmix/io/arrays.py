@@ -1,5 +1,6 @@
 """Reading an array, or some of its rows, from a file."""
 
+import errno
 import hashlib
 import math
 import os
@@ -18,6 +19,8 @@ import scipy.sparse
 from hpcmix.core.errors import InputError
 from hpcmix.io import grid
 from hpcmix.io.matrix_market import read_matrix_market
+
+_NO_LOCKS = errno.ENOLCK, errno.EOPNOTSUPP, 524  # the last is the kernel's ENOTSUPP, on Cray's DVS
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,7 @@ class Stored:
         return np.array(self.array[rows], dtype, order="C", copy=copy)
 
 
-def _locate(source: str) -> tuple[Path, str]:
+def locate(source: str) -> tuple[Path, str]:
     """The file and the dataset in "file.h5:/dataset". Folders may have colons in their names."""
     cuts = [len(source), *(at for at, letter in enumerate(source) if letter == ":")]
     for cut in cuts:
@@ -65,12 +68,22 @@ def _locate(source: str) -> tuple[Path, str]:
 
 def source_digest(source: str) -> bytes:
     """Of a file's bytes, whatever its format, and of the dataset that is named in it."""
-    path, name = _locate(source)
+    path, name = locate(source)
     try:
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").digest() + name.encode()
     except OSError as error:
         raise InputError(f"{source} cannot be read: {error}") from error
+
+
+def open_hdf5(path: Path) -> h5py.File:
+    """For reading. It is locked against writers where the file system has locks."""
+    try:
+        return h5py.File(path)
+    except OSError as error:
+        if error.errno not in _NO_LOCKS:
+            raise
+        return h5py.File(path, locking=False)
 
 
 def _dataset(file: h5py.File, path: Path, name: str) -> h5py.Dataset:
@@ -87,10 +100,10 @@ def _dataset(file: h5py.File, path: Path, name: str) -> h5py.Dataset:
 @contextmanager
 def open_array(source: str | os.PathLike[str]) -> Iterator[Stored]:
     label = os.fspath(source)
-    path, name = _locate(label)
+    path, name = locate(label)
     try:
         if h5py.is_hdf5(path):
-            with h5py.File(path) as file:
+            with open_hdf5(path) as file:
                 yield Stored(label, _dataset(file, path, name))
         elif name:
             raise InputError(f"{path} is not an HDF5 file, so it has no dataset {name}")

@@ -60,12 +60,12 @@ class EigsSolver(Solver):
         self._shift = matrix.trace() / self._size
         matrix.add_to_diagonal(-self._shift)
         self._matrix = matrix
-        self._prepared: hpcmix.Prepared | None = None
+        self._prepared: RowMatrix | None = None
         self._own_norm = matrix.own_norm()
 
     def _times(self, block: RowMatrix, name: str) -> RowMatrix:
-        self._prepared = self._prepared or hpcmix.prepare(self._matrix.local)
-        return block.like(hpcmix.matmul(self._prepared, block.gathered(), name=name))
+        self._prepared = self._prepared or self._matrix.prepared()
+        return self._prepared.times(block, name)
 
     def _roughly(self, block: RowMatrix) -> RowMatrix:
         return self._times(block, "filter")
@@ -198,7 +198,8 @@ class EigsSolver(Solver):
 
     def _misses(self, block: RowMatrix, values: Any) -> Any:
         """Each column's ‖Hx - θx‖/‖x‖, in native FP64."""
-        image = block.like(hpcmix.matmul(self._matrix.local, block.gathered(), method="native"))
+        with hpcmix.precision(method="native"):
+            image = self._matrix.times(block)
         image.local[...] -= block.local * block.shard.xp.asarray(values)
         return on_host(column_norms(image) / column_norms(block).clip(1e-150))
 

@@ -2,9 +2,11 @@
 
 import os
 import signal
+import time
 
 import numpy as np
 import psutil
+from pydantic import Field
 
 import hpcmix
 
@@ -26,6 +28,30 @@ class Doomed(hpcmix.Density):
 
         solver.step = doomed_step
         return solver
+
+
+class _Slow(hpcmix.Job):
+    """Each step takes `pause` seconds longer, which may differ on resuming."""
+
+    pause: float = Field(0, exclude=True)
+
+    def solver(self, shard, tolerance):
+        solver = super().solver(shard, tolerance)
+        step = solver.step
+        solver.step = lambda: time.sleep(self.pause) or step()
+        return solver
+
+
+class SlowDensity(_Slow, hpcmix.Density):
+    pass
+
+
+class SlowEigs(_Slow, hpcmix.Eigs):
+    pass
+
+
+class SlowHotspot(_Slow, hpcmix.Hotspot):
+    pass
 
 
 class Algebra(hpcmix.Job):
@@ -53,6 +79,10 @@ class AlgebraSolver(hpcmix.Solver):
     def step(self):
         a, b = self.a, self.b
         self.state = {"gram": a.times_adjoint(a), "product": a.times_adjoint(b)}
+        self.state |= {"times": a.times(b.adjoint()), "prepared": a.prepared().times(b.adjoint())}
+        # Padded, so that the sum is too large to gather.
+        padded = a.shard.xp.pad(a.local.T @ a.local, (0, 600))
+        self.state["total"] = a.shard.agreed(a.shard.total(padded))[:-600, :-600]
         self.state["steps"] = np.int64(1)
 
     def finish(self):

@@ -21,12 +21,12 @@ if __name__ == "__main__":
         DASK_CUDA_TEST_DISABLE_DEVICE_SPECIFIC="1",
         DASK_CUDA_TEST_SINGLE_GPU="1",
     )
-    layout, addresses = Layout(sys.argv.pop(1), gpus=("0", "1"), threads=1), workers.addresses
+    layout, addresses = Layout(sys.argv.pop(1), gpus=("0", "1"), threads=1), workers.present
 
     def announce(client):
         print(type(client.cluster).__name__, *sorted(client.run(describe).values()), sep=", ")
         return addresses(client)
 
     startup.choose_layout = lambda *_: layout
-    workers.addresses = announce
+    workers.present = announce
     app()

@@ -1,7 +1,6 @@
 """Real ranks and real workers."""
 
 import os
-import signal
 import time
 
 import numpy as np
@@ -22,12 +21,13 @@ LATTICE = {"hamiltonian": tight_binding(60).toarray(), "occupied": 30}
 
 def assert_algebra(result, a, b):
     wanted = {"gram": a @ a.T, "product": a @ b.T, "transposed": a.T, "applied": a}
+    wanted |= {"times": a @ b.T, "prepared": a @ b.T, "total": a.T @ a}
     for name, value in (wanted | {"dot": (a * a).sum(), "trace": (a * a).sum()}).items():
         np.testing.assert_allclose(result[name], value, rtol=0, atol=1e-12, err_msg=name)
     assert np.array_equal(result["gram"], result["gram"].T)
 
 
-@pytest.mark.parametrize(("ranks", "rows"), [(1, 5), (2, 11), (3, 11), (4, 3)])
+@pytest.mark.parametrize(("ranks", "rows"), [(1, 5), (2, 11), (3, 11), (4, 3), (4, 13)])
 def test_sharded_algebra_matches_numpy(tmp_path, random, device, ranks, rows):
     a, b = random.standard_normal((rows, 7)), random.standard_normal((9, 7))
     job = job_file(
@@ -57,7 +57,7 @@ def test_a_users_client_runs_jobs_and_survives_a_failed_one(tmp_path, random, mo
     a = random.standard_normal((10, 4))
     monkeypatch.setenv("NCCL_SOCKET_IFNAME", "lo")
     monkeypatch.setenv("DOOM", "2 1 raise")
-    with own_workers((), 2) as client:
+    with own_workers((), 2) as (client, _):
         processes = client.run(os.getpid)
         with pytest.raises(hpcmix.ClusterError, match=r"(?s)shard 1 failed.*doomed"):
             hpcmix.run(Doomed(**LATTICE), out=tmp_path / "failed", client=client, device=device)
@@ -75,8 +75,8 @@ def test_a_users_client_runs_jobs_and_survives_a_failed_one(tmp_path, random, mo
     ("ranks", "workers", "fate", "message"),
     [
         (3, 0, "raise", "ZeroDivisionError: doomed"),
-        (1, 2, "kill", "worker of shard 1"),
-        pytest.param(2, 0, "kill", "worker of shard 1", marks=pytest.mark.gpu),
+        (1, 2, "kill", "3 losses with no checkpoint"),
+        pytest.param(2, 0, "kill", "3 losses with no checkpoint", marks=pytest.mark.gpu),
     ],
 )
 def test_one_shards_failure_ends_every_process(tmp_path, ranks, workers, fate, message):
@@ -113,20 +113,13 @@ def test_a_check_that_fails_on_any_shard_fails_the_run(tmp_path):
     assert "error: it failed" in command("run", job, "--out", tmp_path, ranks=2).stderr
 
 
-def test_ctrl_c_ends_a_run_with_workers_quietly(tmp_path):
-    arguments = "-m", "hpcmix", "run", "density", "--set", "method=crt", "--workers", 2
-    with started(*arguments, cwd=tmp_path) as process:
-        assert process.stderr.readline().startswith("step 1 ")
-        os.killpg(process.pid, signal.SIGINT)
-        stderr = process.communicate(timeout=25)[1]
-    assert process.returncode
-    assert "Traceback" not in stderr
-
-
-def test_mpi_is_still_usable_after_a_run(tmp_path):
+def test_a_run_takes_any_communicator_and_leaves_mpi_usable(tmp_path):
     script = (
         "import hpcmix; from mpi4py import MPI\n"
+        "rank, alone = MPI.COMM_WORLD.rank, MPI.COMM_WORLD.Split(MPI.COMM_WORLD.rank)\n"
+        "own = hpcmix.run('nbody', out=str(rank), device='cpu', communicator=alone)\n"
         "result = hpcmix.run('density', device='cpu')\n"
+        "assert alone.allreduce(own.shards) == 1\n"
         "assert MPI.COMM_WORLD.allreduce(result.shards) == 4"
     )
     succeeded(python("-c", script, ranks=2, cwd=tmp_path))

@@ -11,6 +11,7 @@ import pytest
 
 import hpcmix
 from hpcmix.cluster.directory import Directory
+from hpcmix.cluster.lock import locked
 from hpcmix.cluster.result import read_result
 from hpcmix.solvers.tight_binding import tight_binding
 from tests.support import command, density_by_eigh, job_file, relative_error, succeeded
@@ -67,9 +68,8 @@ def test_a_killed_run_resumes_on_other_ranks(tmp_path, size, before, after):
     job = job_file(
         tmp_path, "tests.cluster.jobs:Doomed", settings, hamiltonian=h, overlap=s, occupied=occupied
     )
-    assert command(
-        "run", job, "--out", tmp_path, ranks=before, env={"DOOM": "13 1 kill"}
-    ).returncode
+    command("run", job, "--out", tmp_path, ranks=before, env={"DOOM": "13 1 kill"})
+    assert not (tmp_path / "result.h5").exists()
     assert (
         "resumed after step"
         in succeeded(command("run", job, "--out", tmp_path, ranks=after)).stdout
@@ -110,7 +110,7 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(interrupted, damage, c
     result = run(interrupted)
     assert result.resumed_at == 11
     assert relative_error(result["density"], D) < 1e-8
-    assert "00000012 is damaged" in caplog.text
+    assert "00000012 is damaged (" in caplog.text
 
 
 def test_a_damaged_log_does_not_stop_a_checkpoint_from_resuming(interrupted):
@@ -118,7 +118,7 @@ def test_a_damaged_log_does_not_stop_a_checkpoint_from_resuming(interrupted):
         log.write(bytes(50) + b"\n")
     result = run(interrupted)
     assert result.resumed_at == 12
-    assert len(Directory(interrupted).journal.read()[1]) == len(result.rounds)
+    assert list(Directory(interrupted).journal.read()[1]) == json.loads(json.dumps(result.rounds))
 
 
 def test_nothing_is_overwritten_if_every_checkpoint_is_damaged(interrupted):
@@ -181,7 +181,7 @@ def test_a_result_never_reads_its_successors_values(tmp_path):
 
 
 def test_two_runs_cannot_share_a_directory(tmp_path):
-    with Directory(tmp_path).locked(), pytest.raises(hpcmix.StorageError, match="another run"):
+    with locked(tmp_path), pytest.raises(hpcmix.StorageError, match="another run"):
         run(tmp_path)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from hpcmix.cluster.directory import Directory
+from hpcmix.cluster.history import Rounds
 from hpcmix.cluster.journal import Heading
 from hpcmix.cluster.result import Result, read_result
 from hpcmix.core.arrays import Floats
@@ -30,7 +31,7 @@ class History:
             nearest = read_result(directory.unconverged)
             if directory.unconverged.stat().st_mtime >= directory.journal.path.stat().st_mtime:
                 return cls._of(nearest)
-        return cls(heading, rounds, None)
+        return cls(heading, Rounds(rounds).entries, None)
 
     @classmethod
     def _of(cls, result: Result) -> "History":

@@ -141,6 +141,22 @@ class Tuned:
         arguments = self.kernel, self.tuning, self.metric, FIRST_INTERVAL
         return Tuned, arguments, {"_state": self._state, "_calls": self._calls}
 
+    def _purpose(self) -> list[Any]:
+        return [self.tuning.kernel, self.tuning.tolerance, self.tuning.metric]
+
+    def progress(self) -> dict[str, Any]:
+        """What a checkpoint holds of it, as JSON values."""
+        state = {"calibration": self._state._asdict(), "calls": self._calls}
+        return state | {"purpose": self._purpose(), "tuning": self.tuning.model_dump_json()}
+
+    def go_on_from(self, progress: dict[str, Any]) -> None:
+        """Unless it is another's. The device may differ, so the next call is checked in full."""
+        if progress["purpose"] == self._purpose():
+            self.tuning = Tuning.model_validate_json(progress["tuning"])
+            self._state = Calibration(**progress["calibration"])._replace(due=0)
+            self._calls = progress["calls"]
+            self._routes, self._route_of = {}, lru_cache(_KEPT)(self._route)
+
     def save(self, file: str | os.PathLike[str]) -> None:
         """As JSON, without the kernel or a metric of your own."""
         self.tuning.save(Path(file))

@@ -28,7 +28,7 @@ def density_race(xp: ModuleType, matrix: Any, occupied: int) -> Race:
     ours, native = (Solving(purifier, hamiltonian, TOLERANCE, way) for way in ("auto", "native"))
 
     def note() -> str:
-        reports = (entry["reports"][0] for entry in ours.ledger.rounds)
+        reports = (entry["reports"][0] for entry in ours.ledger.rounds.entries)
         most = max(reports, key=lambda one: one["planes"])
         return f"{arithmetic(most['method'], most['planes'])}, {ours.note()}"
 

@@ -51,7 +51,7 @@ class Solving:
     def share_outside(self, site: str | None = None) -> float:
         """Of the last call: the final check, and rounds less their steps or less one site."""
         seconds, stepping = self.ledger.seconds, 0.0
-        for entry in self.ledger.rounds:
+        for entry in self.ledger.rounds.entries:
             (report,) = entry["reports"]
             own = report["steps"] * report["sites"][site]["seconds"] if site else report["seconds"]
             stepping += own * (entry["verdict"] != "rolled back")

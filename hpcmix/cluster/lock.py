@@ -1,0 +1,90 @@
+"""Keeping a second run out of a directory.
+
+A file lock does that where it reaches every node. Some parallel file systems have none, or only
+within a node, so the holder also keeps rewriting the file, and a newcomer watches for that.
+"""
+
+import fcntl
+import json
+import os
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import count
+from pathlib import Path
+from threading import Event, Thread
+from typing import Any
+
+from hpcmix.cluster.files import writing
+from hpcmix.core.errors import StorageError
+
+_BEAT, _SILENCE = 1.0, 10.0  # seconds
+_CLAIM_BYTES = 320
+
+
+def _claim(path: Path) -> dict[str, Any]:
+    """Opened afresh each time, which makes NFS look again."""
+    try:
+        claim = json.loads(path.read_bytes())
+        return {key: claim[key] for key in ("host", "process", "beat")}
+    except (ValueError, KeyError, TypeError):
+        return {}
+
+
+def _refusal(path: Path) -> StorageError:
+    where = " (process {process} on {host})".format(**claim) if (claim := _claim(path)) else ""
+    return StorageError(f"another run{where} is writing to {path.parent}")
+
+
+def _has_lock(path: Path, descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise _refusal(path) from None
+    except OSError:
+        return False
+    return True
+
+
+def _require_unchanged(path: Path, claim: dict[str, Any], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        time.sleep(_BEAT / 10)
+        if _claim(path) not in (claim, {}):
+            raise _refusal(path)
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    path, ended, beats = folder / ".lock", Event(), count()
+    me = {"host": socket.gethostname(), "process": os.getpid()}
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+
+    def beat() -> dict[str, Any]:
+        claim = me | {"beat": next(beats)}
+        with suppress(OSError):  # a full disk is reported by whatever is written next
+            os.pwrite(descriptor, json.dumps(claim).ljust(_CLAIM_BYTES).encode(), 0)
+            os.fsync(descriptor)
+        return claim
+
+    def go_on_beating() -> None:
+        while not ended.wait(_BEAT):
+            beat()
+
+    with open(descriptor, "rb"):
+        has_lock = _has_lock(path, descriptor)
+        if (old := _claim(path)) and not (has_lock and old["host"] == me["host"]):
+            _require_unchanged(path, old, _SILENCE)
+        # With no lock, two runs may have come this far together. The later writer stays.
+        _require_unchanged(path, beat(), 0 if has_lock else _BEAT / 2)
+        (heart := Thread(target=go_on_beating, daemon=True)).start()
+        try:
+            yield
+        finally:
+            ended.set()
+            heart.join()
+            with suppress(OSError):
+                os.ftruncate(descriptor, 0)

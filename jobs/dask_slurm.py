@@ -1,0 +1,58 @@
+"""Runs a job on Dask workers that are Slurm jobs of one GPU each. It needs dask-jobqueue.
+
+    python jobs/dask_slurm.py jobs/density.toml --workers 8 --host NAME [--sbatch=--partition=gpu]
+
+Start it where the compute nodes can reach it by NAME, in a directory that they share. A worker
+that dies or meets its time limit is submitted again, and the job goes on from its last checkpoint.
+"""
+
+import argparse
+import sys
+from contextlib import suppress
+
+from dask_jobqueue import SLURMCluster
+
+import hpcmix
+
+QUEUE_SECONDS = 7 * 86400
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("job")
+    parser.add_argument("--out")
+    parser.add_argument("--host", required=True, help="this machine's name or address")
+    parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument("--gpus", type=int, choices=(0, 1), default=1, help="for each worker")
+    parser.add_argument("--cpus", type=int, default=2, help="for each worker")
+    parser.add_argument("--memory", default="32GB", help="for each worker")
+    parser.add_argument("--time", default="1:00:00", help="each worker's limit")
+    parser.add_argument("--sbatch", action="append", default=[], help="another option of sbatch")
+    parser.add_argument("--wait", type=float, default=300, help="seconds, for the later workers")
+    given = parser.parse_args()
+    if not all(text.isprintable() for text in (given.time, *given.sbatch)):
+        parser.error("--time and --sbatch cannot hold line breaks")
+
+    cluster = hpcmix.private_cluster(
+        SLURMCluster,
+        cores=1,
+        job_cpu=given.cpus,
+        memory=given.memory,
+        walltime=given.time,
+        job_extra_directives=["--gpus-per-node=1"] * given.gpus + given.sbatch,
+        scheduler_options={"host": given.host},
+    )
+    with cluster as client:
+        client.cluster.adapt(minimum_jobs=given.workers, maximum_jobs=given.workers)
+        client.wait_for_workers(1, timeout=QUEUE_SECONDS)
+        with suppress(TimeoutError):  # the job then starts without the rest
+            client.wait_for_workers(given.workers, timeout=given.wait)
+        result = hpcmix.run(given.job, out=given.out, client=client, wait_seconds=QUEUE_SECONDS)
+    print(f"{result.path}: error {result.error:.1e}, on {result.shards} {result.device} shards")
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except hpcmix.HpcmixError as error:
+        sys.exit(f"error: {error}")

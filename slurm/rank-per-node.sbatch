@@ -1,0 +1,20 @@
+#!/bin/bash
+# One rank on each node, with a Dask-CUDA worker for each of the node's GPUs.
+#
+#     sbatch [SBATCH OPTIONS] slurm/rank-per-node.sbatch JOB [OPTIONS OF hpcmix run]
+#
+# hpcmix must be on the PATH. With Open MPI, set SLURM_MPI_TYPE=pmix.
+#SBATCH --job-name=hpcmix
+#SBATCH --nodes=2
+#SBATCH --gpus-per-node=2
+#SBATCH --ntasks-per-node=1
+#SBATCH --cpus-per-task=3
+#SBATCH --time=1:00:00
+#SBATCH --open-mode=append
+#SBATCH --signal=USR1@300
+#SBATCH --requeue
+
+# On the warning, or on preemption, the ranks save a checkpoint and requeue the job.
+export HPCMIX_REQUEUES=${HPCMIX_REQUEUES:-20}
+export SLURM_MPI_TYPE=${SLURM_MPI_TYPE:-pmi2}
+exec srun --kill-on-bad-exit=1 --cpus-per-task="$SLURM_CPUS_PER_TASK" hpcmix run "$@"
