@@ -1,9 +1,9 @@
 """Runs a job on Dask workers that are Slurm jobs of one GPU each. It needs dask-jobqueue.
 
-    python jobs/dask_slurm.py jobs/density.toml --workers 8 --host NAME [--sbatch=--partition=gpu]
+    python jobs/dask_slurm.py jobs/density.toml --workers 8 [--sbatch=--partition=gpu]
 
-Start it where the compute nodes can reach it by NAME, in a directory that they share. A worker
-that dies or meets its time limit is submitted again, and the job goes on from its last checkpoint.
+Start it where the compute nodes can reach it, in a directory that they share. A worker that dies or
+meets its time limit is submitted again, and the job goes on from its last checkpoint.
 """
 
 import argparse
@@ -21,7 +21,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("job")
     parser.add_argument("--out")
-    parser.add_argument("--host", required=True, help="this machine's name or address")
+    parser.add_argument("--host", help="how the nodes reach this machine, if not by its name")
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--gpus", type=int, choices=(0, 1), default=1, help="for each worker")
     parser.add_argument("--cpus", type=int, default=2, help="for each worker")

@@ -36,7 +36,7 @@ def read_options(words: Sequence[str]) -> list[Option]:
     """sbatch's options, in any of the ways that it takes them."""
     options: list[Option] = []
     for word in words:
-        if long := re.fullmatch(r"(--[\w-]+)(?:=(.*))?", word, re.S):
+        if long := re.fullmatch(r"(--[a-z][a-z0-9_-]*)(?:=(.*))?", word, re.S):
             options.append((long[1], long[2]))
         elif short := re.fullmatch(r"(-[A-Za-z])(.+)?", word, re.S):
             options.append((_SHORT.get(short[1], short[1]), short[2]))

@@ -61,9 +61,15 @@ def writing(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def hdf5_draft(path: Path, mode: str) -> Iterator[h5py.File]:
+def hdf5_draft(path: Path, new: bool) -> Iterator[h5py.File]:
     """A file with one writer at a time, so it needs no locks. It is on disk after the block."""
+    access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
+    access.set_file_locking(False, False)
+    access.set_libver_bounds(h5py.h5f.LIBVER_EARLIEST, h5py.h5f.LIBVER_LATEST)
+    # What this buffer holds is written when a dataset is dropped, where h5py ignores any error.
+    access.set_sieve_buf_size(0)
+    opening = h5py.h5f.create if new else h5py.h5f.open
     with writing(path):
-        with h5py.File(path, mode, locking=False) as file:
+        with h5py.File(opening(os.fsencode(path), fapl=access)) as file:
             yield file
         sync(path)

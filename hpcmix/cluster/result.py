@@ -70,7 +70,7 @@ class Result:
 
 def write_values(draft: Path, values: dict[str, Any], first: bool) -> None:
     """Add one shard's rows. Shards take turns, and the first creates the file."""
-    with hdf5_draft(draft, "w" if first else "r+") as file:
+    with hdf5_draft(draft, new=first) as file:
         for name, value in values.items():
             if isinstance(value, RowMatrix):
                 dataset = file.require_dataset(name, value.shape, value.local.dtype)
@@ -81,7 +81,7 @@ def write_values(draft: Path, values: dict[str, Any], first: bool) -> None:
 
 def commit_result(draft: Path, result: Result) -> None:
     account = {key: value for key, value in vars(result).items() if key not in ("path", "reused")}
-    with hdf5_draft(draft, "r+") as file:
+    with hdf5_draft(draft, new=False) as file:
         file[_ACCOUNT] = to_json(account)
         file[_ACCOUNT].attrs["format"] = FORMAT_VERSION
         file.attrs["converged"] = result.converged

@@ -79,7 +79,7 @@ class Saver:
         self._written: Future[str] = Future()
 
     def _write(self, path: Path, copies: dict[str, Any], tuners: str) -> str:
-        with hdf5_draft(path, "w") as file:
+        with hdf5_draft(path, new=True) as file:
             file.attrs["tuners"] = tuners
             while copies:
                 name, (array, attributes) = copies.popitem()

@@ -3,6 +3,7 @@
 import logging
 import os
 import signal
+import socket
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -54,12 +55,19 @@ def _on_this_machine(options: dict[str, Any]) -> dict[str, Any]:
 
 def _in_a_queue(options: dict[str, Any]) -> dict[str, Any]:
     """dask-jobqueue hands keys to workers in files that only their owner can read."""
-    quiet = ["--no-dashboard", "--dashboard-address", _ANY_PORT, "--preload", _PRELOAD]
-    quiet += ["--memory-limit", "0"]
+    scheduler = options.get("scheduler_options", {}) | _SCHEDULER
+    ours = ["--no-dashboard", "--dashboard-address", _ANY_PORT, "--preload", _PRELOAD]
+    ours += ["--memory-limit", "0"]
+    # With neither a host nor an interface, Dask listens on every address.
+    if not (options.get("interface") or scheduler.get("interface")):
+        scheduler["host"] = scheduler.get("host") or socket.gethostname()
+    if not options.get("interface"):
+        here = scheduler.get("host") in (_LOOPBACK, "localhost")
+        ours += ["--host", _LOOPBACK if here else '"$(hostname)"']
     return ({"shared_temp_directory": os.getcwd()} | options) | {
         "protocol": "tls://",
-        "scheduler_options": options.get("scheduler_options", {}) | _SCHEDULER,
-        "worker_extra_args": [*options.get("worker_extra_args", []), *quiet],
+        "scheduler_options": scheduler,
+        "worker_extra_args": [*ours, *options.get("worker_extra_args", [])],
     }
 
 

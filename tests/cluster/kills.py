@@ -1,9 +1,6 @@
-"""SIGKILLs at random moments, of ranks and of workers. Usage: COUNT [SEED [DEVICE]]
+"""SIGKILLs at random moments, of ranks and of workers. Every job must end with a right result."""
 
-Inside slurm/test-cluster.sh the ranks are started by srun, and otherwise by mpiexec.
-"""
-
-import os
+import argparse
 import subprocess
 import sys
 import tempfile
@@ -23,14 +20,13 @@ PAUSES = {"Density": 0.08, "Eigs": 0.3, "Hotspot": 0.005}
 LAYOUTS = {"cpu": [(1, 0), (2, 0), (2, 0), (3, 0), (1, 2), (2, 1)], "gpu": [(1, 0), (2, 0), (3, 0)]}
 
 
-def launcher(ranks):
-    if "/tmp" not in os.environ.get("SLURM_CONF", ""):
-        return mpiexec(ranks)
+def srun(ranks):
     return f"srun --mpi=pmi2 --kill-on-bad-exit=1 -N{min(ranks, 2)} -n{ranks}".split()
 
 
 class Campaign:
-    def __init__(self, count, seed, device):
+    def __init__(self, count, seed, device, launcher):
+        self.launcher = launcher
         self.count, self.device, self.random = count, device, np.random.default_rng(seed)
         self.kills, self.errors, self.waits = Counter(), [], [0.0]
 
@@ -68,7 +64,7 @@ class Campaign:
     def _run(self, trial):
         ranks, workers = self.random.choice(LAYOUTS[self.device])
         interval = self.random.choice([0, 0.01, 0.3])
-        command = [*launcher(ranks), sys.executable, "-m", "hpcmix", "run", trial.job]
+        command = [*self.launcher(ranks), sys.executable, "-m", "hpcmix", "run", trial.job]
         command += ["--out", trial.out, f"--workers={workers}"]
         command += ["--set", f"checkpoint_seconds={interval}"]
         log, before = trial.job.with_name("log"), self.kills.total()
@@ -103,10 +99,12 @@ class Campaign:
         )
 
 
-def main(count, seed=0, device="cpu"):
-    with tempfile.TemporaryDirectory() as folder:
-        print(Campaign(int(count), int(seed), device).play(folder))
-
-
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("count", type=int)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--device", choices=LAYOUTS, default="cpu")
+    parser.add_argument("--srun", dest="launcher", action="store_const", const=srun)
+    parser.set_defaults(launcher=mpiexec)
+    with tempfile.TemporaryDirectory() as folder:
+        print(Campaign(**vars(parser.parse_args())).play(folder))

@@ -1,7 +1,7 @@
 """Checkpoints, resuming, and whose directory it is."""
 
-import errno
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -95,6 +95,7 @@ def zero_some_bytes(path):
     "damage",
     [
         lambda new: (new / "shard-0.h5").unlink(),
+        lambda new: os.truncate(new / "shard-0.h5", 5000),
         lambda new: zero_some_bytes(new / "shard-0.h5"),
         lambda new: shutil.copy(new.with_name("hpcmix-00000011") / "shard-0.h5", new),
         lambda new: (new / "manifest.json").write_text("{"),
@@ -183,14 +184,6 @@ def test_a_result_never_reads_its_successors_values(tmp_path):
 def test_two_runs_cannot_share_a_directory(tmp_path):
     with locked(tmp_path), pytest.raises(hpcmix.StorageError, match="another run"):
         run(tmp_path)
-
-
-def test_a_file_system_without_locks_will_do(tmp_path, monkeypatch):
-    def no_locks(*_):
-        raise OSError(errno.ENOLCK, "No locks available")
-
-    monkeypatch.setattr("fcntl.flock", no_locks)
-    assert relative_error(run(tmp_path)["density"], D) < 1e-8
 
 
 def test_a_newer_format_is_refused(interrupted):

@@ -1,0 +1,155 @@
+"""Private clusters, the scripts in jobs/, and workers that die."""
+
+import logging
+import os
+import signal
+import time
+from contextlib import ExitStack
+
+import psutil
+import pytest
+from distributed import Client, LocalCluster, Security
+
+import hpcmix
+from hpcmix.cluster.result import read_result
+from tests.cluster.trials import TOLERANCE, Trial
+from tests.support import ROOT, python, started, succeeded, until
+
+OFTEN = 'device = "cpu"\ncheckpoint_seconds = 0.1'
+
+
+def private(count, **options):
+    return hpcmix.private_cluster(
+        LocalCluster, n_workers=count, silence_logs=logging.CRITICAL, **options
+    )
+
+
+def killing(trial, victims):
+    """A `progress` function that kills these processes once there is a checkpoint."""
+
+    def progress(_):
+        while trial.checkpoints and victims:
+            os.kill(victims.pop(), signal.SIGKILL)
+
+    return progress
+
+
+def test_a_private_cluster_refuses_strangers_and_has_no_http_port():
+    with private(1) as client:
+        address, (worker,) = client.scheduler.address, client.nthreads()
+        servers = [address, worker, client.scheduler_info()["workers"][worker]["nanny"]]
+        listening = {
+            f"tls://{link.laddr.ip}:{link.laddr.port}"
+            for process in (os.getpid(), *client.run(os.getpid).values())
+            for link in psutil.Process(process).net_connections()
+            if link.status == "LISTEN"
+        }
+        assert listening == set(servers)
+        # This one trusts the scheduler, so only the scheduler can do the refusing.
+        other = Security.temporary()
+        other.tls_ca_file = client.security.tls_ca_file
+        for at, security in (address.replace("tls", "tcp"), None), (address, other):
+            with pytest.raises(OSError, match=r"Timed out|reset|closed|SSL"):
+                Client(at, security=security, timeout=1, set_as_default=False)
+        with Client(address, security=client.security, set_as_default=False) as friend:
+            assert friend.submit(abs, -1).result() == 1
+
+
+@pytest.mark.parametrize("replaced", [True, False])
+def test_a_run_goes_on_with_the_workers_that_remain_or_replace_one(
+    tmp_path, caplog, monkeypatch, device, replaced
+):
+    monkeypatch.setenv("NCCL_SOCKET_IFNAME", "lo")
+    trial = Trial.made(tmp_path, settings=OFTEN, pause=0.01)
+    with private(3) as client:
+        if not replaced:
+            for nanny in client.cluster.workers.values():
+                nanny._on_worker_exit_sync = nanny.process.on_exit = lambda _: None
+        progress = killing(trial, [min(client.run(os.getpid).values())])
+        options = {"device": device, "wait_seconds": 60 if replaced else 2}
+        result = hpcmix.run(trial.job, out=trial.out, client=client, progress=progress, **options)
+    assert (result.shards, result.device, result.resumed_at > 0) == (2 + replaced, device, True)
+    assert caplog.text.count("Going on from the last checkpoint") == 1
+    assert trial.error() <= TOLERANCE
+
+
+def test_a_client_with_no_workers_is_not_waited_for_long(tmp_path):
+    with private(0) as client, pytest.raises(hpcmix.ClusterError, match="has no workers"):
+        hpcmix.run("density", out=tmp_path, client=client, wait_seconds=0.2)
+
+
+@pytest.mark.gpu
+def test_the_local_script_runs(tmp_path):
+    trial = Trial.made(tmp_path, "Density", settings="", pause=0)
+    done = succeeded(python(ROOT / "jobs" / "dask_local.py", trial.job, "--out", trial.out))
+    assert "gpu shards" in done.stdout
+    assert trial.error() <= TOLERANCE
+
+
+def test_the_local_script_runs_on_stand_in_gpus_and_saves_at_ctrl_c(tmp_path):
+    pytest.importorskip("dask_cuda")
+    trial = Trial.made(tmp_path, pause=0.01)
+    arguments = ROOT / "jobs" / "dask_local.py", trial.job, "--out", trial.out
+    env = {"DASK_CUDA_TEST_DISABLE_DEVICE_SPECIFIC": "1", "DASK_CUDA_TEST_SINGLE_GPU": "1"}
+    env |= {"CUDA_VISIBLE_DEVICES": "0"}
+    with started(*arguments, env=env) as process:
+        trial.wait_for_a_round()
+        os.killpg(process.pid, signal.SIGINT)
+        assert "with a checkpoint" in process.communicate(timeout=30)[1]
+    succeeded(python(*arguments, env=env))
+    assert read_result(trial.out / "result.h5").resumed_at
+    assert trial.error() <= TOLERANCE
+
+
+@pytest.fixture
+def existing(tmp_path):
+    """A scheduler and two workers from Dask's own commands, and the options that reach it."""
+    made, ca, key = Security.temporary(), tmp_path / "ca.pem", tmp_path / "key.pem"
+    ca.write_text(made.tls_ca_file)
+    key.write_text(made.tls_client_key)
+    found = tmp_path / "scheduler.json"
+    common = "--tls-ca-file", ca, "--tls-cert", ca, "--tls-key", key, "--protocol", "tls"
+    common += "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
+    common += "--scheduler-file", found
+    with ExitStack() as stack:
+        members = [stack.enter_context(started("-m", "dask", "scheduler", "--port", 0, *common))]
+        worker = "-m", "dask", "worker", "--no-nanny", "--nthreads", 1, *common
+        members += [stack.enter_context(started(*worker)) for _ in range(2)]
+        for member in members[1:]:
+            assert any("Registered to" in line for line in member.stderr)
+        address = found.read_text().split('"address": "')[1].split('"')[0]
+        yield members, (address, "--ca", ca, "--cert", ca, "--key", key)
+
+
+@pytest.mark.parametrize("victim", ["worker", "scheduler"])
+def test_the_script_for_an_existing_scheduler_meets_a_death(tmp_path, existing, victim):
+    (members, options), trial = existing, Trial.made(tmp_path, settings=OFTEN + "\nwait_seconds=2")
+    arguments = ROOT / "jobs" / "dask_existing.py", trial.job, *options, "--out", trial.out
+    with started(*arguments) as process:
+        until(lambda: trial.checkpoints)
+        members[victim == "worker"].kill()
+        start, (stdout, stderr) = time.monotonic(), process.communicate(timeout=100)
+    if victim == "worker":
+        assert "on 1 cpu shards" in stdout, stderr
+        assert trial.error() <= TOLERANCE
+    else:
+        assert time.monotonic() - start < 30
+        assert "run again to go on" in stderr
+        assert process.returncode
+
+
+def test_the_script_refuses_a_scheduler_without_tls():
+    script = ROOT / "jobs" / "dask_existing.py"
+    assert "without TLS" in python(script, "density", "127.0.0.1:1", "--ca=a", "--cert=b").stderr
+
+
+def test_workers_start_on_one_core(tmp_path):
+    trial, core = Trial.made(tmp_path, "Density", pause=0), min(os.sched_getaffinity(0))
+    arguments = "-m", "hpcmix", "run", trial.job, "--out", trial.out, "--workers", 2
+    succeeded(python(*arguments, under=("taskset", "-c", str(core))))
+    assert trial.error() <= TOLERANCE
+
+
+def test_killed_ranks_and_workers_resume(device):
+    done = succeeded(python("-m", "tests.cluster.kills", 3, "--seed", 2, "--device", device))
+    assert "were killed" in done.stdout
