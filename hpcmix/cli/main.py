@@ -174,6 +174,9 @@ def bench(
     balance: Annotated[
         bool, typer.Option("--balance", help="Try the controller on unequal ranks instead.")
     ] = False,
+    cluster: Annotated[
+        bool, typer.Option("--cluster", help="Measure checkpoints, memory and scaling instead.")
+    ] = False,
     exhaustive: Annotated[
         bool, typer.Option("--exhaustive", help="With --tuning, time every variant too.")
     ] = False,
@@ -187,6 +190,7 @@ def bench(
 ) -> None:
     """Time hpcmix beside the fastest FP64 alternative on this machine."""
     from hpcmix.cli.bench.balance.table import balance_tables
+    from hpcmix.cli.bench.cluster.table import cluster_tables
     from hpcmix.cli.bench.kernels.table import kernel_tables
     from hpcmix.cli.bench.table import benchmark
     from hpcmix.cli.bench.tuning.table import tuning_tables
@@ -198,6 +202,8 @@ def bench(
                 kernel_tables(only or [], seconds) if kernels else (),
                 tuning_tables(only or [], seconds, exhaustive) if tuning else (),
             )
+        if cluster:
+            lines = cluster_tables(size or [], only or [], seconds)
         for line in balance_tables() if balance else lines:
             if launcher_rank() == 0:
                 typer.echo(line)

@@ -20,10 +20,10 @@ class Settings(Checked):
     """The top-level keys of a job file."""
 
     job: str
-    tolerance: float = Field(1e-8, ge=1e-15, lt=1)
+    tolerance: float = Field(default=1e-8, ge=1e-15, lt=1)
     method: Method = "auto"
     device: Device = "auto"
-    checkpoint_seconds: float = Field(300, ge=0)
+    checkpoint_seconds: float = Field(default=300, ge=0)
     wait_seconds: float = Field(default=20, ge=0)
     parameters: dict[str, Any] = Field(default_factory=dict)
 

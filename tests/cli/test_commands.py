@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
+from hpcmix.cli.bench.cluster.scaling import share
 from hpcmix.cli.main import app
 from hpcmix.solvers.tight_binding import tight_binding
 from tests.support import (
@@ -176,3 +177,19 @@ def test_bench_times_the_jobs_to_solution():
 
 def test_bench_labels_its_simulation():
     assert re.search(r"(?s)^Simulated.* 4096  data", invoke("bench", "--balance").stdout)
+
+
+@pytest.mark.parametrize("count", [2, 3, 8])
+def test_the_scaling_model_counts_the_bytes_that_the_manual_gives(count):
+    n, m = 96 * count, 96
+    panels, mirrors = count // 2 * m * n, (count - 1) * m * m // 2
+    assert share(np, "density", n, count, 0)[1] == 8 * (panels + mirrors)
+    assert share(np, "eigs", n, count, 0)[1] == 8 * (count - 1) * m * (n // 32)
+
+
+def test_the_cluster_benchmark_times_checkpoints_and_labels_its_model(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    only = "--only", "checkpoints", "--only", "scaling"
+    said = invoke("bench", "--cluster", "--size", 64, "--seconds", 0, *only).stdout
+    assert re.search(r"% of 300 s.\nA MODEL.*\n.*(\n(density|eigs) .*){16}", said), said
+    assert not list(tmp_path.iterdir())

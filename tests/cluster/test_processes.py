@@ -1,6 +1,7 @@
 """Real ranks and real workers."""
 
 import os
+import subprocess
 import time
 
 import numpy as np
@@ -138,3 +139,31 @@ def test_a_dask_cuda_worker_without_its_gpu_is_an_error(tmp_path):
     done = python("-m", "tests.cluster.stand_in", "gpu", "run", "density", cwd=tmp_path)
     assert done.returncode
     assert "cannot use its GPU" in done.stderr
+
+
+CONTEXTS = """
+import ctypes, sys, hpcmix
+
+def contexts():
+    driver, count, active = ctypes.CDLL("libcuda.so.1"), ctypes.c_int(), ctypes.c_int()
+    driver.cuInit(0), driver.cuDeviceGetCount(ctypes.byref(count))
+    flags = ctypes.byref(ctypes.c_uint())
+    state = lambda at: driver.cuDevicePrimaryCtxGetState(at, flags, ctypes.byref(active))
+    return [state(at) or active.value for at in range(count.value)]
+
+if __name__ == "__main__":
+    result = hpcmix.run("nbody")
+    assert (result.device, result.shards) == (sys.argv[1], 2) and not any(contexts())
+"""
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("listed", ["0", "uuid", ""])
+def test_ranks_on_one_core_take_any_name_for_a_gpu_and_leave_it_to_workers(tmp_path, listed):
+    if listed == "uuid":
+        query = "nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"
+        listed = subprocess.check_output(query, text=True).split()[0]
+    (tmp_path / "script.py").write_text(CONTEXTS)
+    core = "taskset", "-c", str(min(os.sched_getaffinity(0)))
+    options = {"ranks": 2, "under": core, "env": {"CUDA_VISIBLE_DEVICES": listed}, "cwd": tmp_path}
+    succeeded(python("script.py", "gpu" if listed else "cpu", **options))

@@ -1,0 +1,1 @@
+"""`hpcmix bench --cluster`: checkpoints, memory, and a model of many GPUs."""
