@@ -1,6 +1,7 @@
 """How shards pass arrays to one another. Every shard must make the same calls in the same order."""
 
 import os
+import socket
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -17,14 +18,13 @@ Post = Callable[[Mail], Callable[[], Mail]]
 
 
 class Exchange(Protocol):
-    def all_gather(self, array: Array) -> Array:
+    """A call starts a transfer, and returns what waits for it. Until then, change nothing sent."""
+
+    def all_gather(self, array: Array) -> Callable[[], Array]:
         """Every shard's array, stacked in order. They have one shape."""
 
     def post(self, mail: Mail, expected: Shapes) -> Callable[[], Mail]:
-        """Start sending arrays of one dtype, and receiving others. Returns what waits for those.
-
-        The arrays that are sent must not change until then.
-        """
+        """Send arrays of one dtype, and receive others."""
 
     def close(self) -> None:
         """Release what is held, even while another thread waits in a call above."""
@@ -38,9 +38,9 @@ class Relay:
 
     # Both send copies, since shards may share a process and the sender goes on writing.
 
-    def all_gather(self, array: Array) -> Array:
-        mail = self._post(dict.fromkeys(range(self._count), array.copy()))()
-        return np.stack([mail[sender] for sender in range(self._count)])
+    def all_gather(self, array: Array) -> Callable[[], Array]:
+        collect = self._post(dict.fromkeys(range(self._count), array.copy()))
+        return lambda: np.stack([part for _, part in sorted(collect().items())])
 
     def post(self, mail: Mail, expected: Shapes) -> Callable[[], Mail]:
         return self._post({to: array.copy() for to, array in mail.items()})
@@ -55,13 +55,13 @@ def _nccl() -> Any:
     return nccl
 
 
-def configure_nccl(index: int, shared_gpus: bool, loopback: bool) -> None:
+def configure_nccl(shared_gpus: bool, loopback: bool) -> None:
     """NCCL reads these once, so they last as long as the process."""
     if loopback:
         os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
     if shared_gpus:
         # NCCL refuses two shards on one GPU unless it takes them for different hosts.
-        os.environ["NCCL_HOSTID"] = f"hpcmix-shard-{index}"
+        os.environ["NCCL_HOSTID"] = f"hpcmix-{socket.gethostname()}-{os.getpid()}"
         if loopback:
             os.environ.setdefault("NCCL_NET", "Socket")
 
@@ -86,34 +86,41 @@ class Nccl:
             raise ClusterError("the run was stopped")
         return self._open
 
-    def all_gather(self, array: Array) -> Array:
-        array = self._cupy.ascontiguousarray(array)
+    def _stream(self) -> int:
+        """For a transfer that starts after the work queued so far, and runs beside later work."""
+        self._beside.wait_event(self._cupy.cuda.get_current_stream().record())
+        return int(self._beside.ptr)
+
+    def _later(self, sent: list[Array], received: list[Any]) -> Callable[[], Any]:
+        arrived = self._beside.record()
+
+        def collect() -> Any:
+            self._cupy.cuda.get_current_stream().wait_event(arrived)
+            sent.clear()  # only now may their memory be used again
+            return received.pop()
+
+        return collect
+
+    def all_gather(self, array: Array) -> Callable[[], Array]:
         gathered = self._cupy.empty((self._count, *array.shape), array.dtype)
-        stream = self._cupy.cuda.get_current_stream().ptr
+        array = self._cupy.ascontiguousarray(array)
         self._communicator.allGather(
-            array.data.ptr, gathered.data.ptr, array.nbytes, self._nccl.NCCL_UINT8, stream
+            array.data.ptr, gathered.data.ptr, array.nbytes, self._nccl.NCCL_UINT8, self._stream()
         )
-        return gathered
+        return self._later([array], [gathered])
 
     def post(self, mail: Mail, expected: Shapes) -> Callable[[], Mail]:
         cupy, communicator, byte = self._cupy, self._communicator, self._nccl.NCCL_UINT8
         sent = {to: cupy.ascontiguousarray(array) for to, array in mail.items()}
         dtype = next(iter(sent.values())).dtype
         received = {sender: cupy.empty(shape, dtype) for sender, shape in expected.items()}
-        self._beside.wait_event(cupy.cuda.get_current_stream().record())
+        stream = self._stream()
         self._nccl.groupStart()
         for move, arrays in (communicator.send, sent), (communicator.recv, received):
             for other, array in arrays.items():
-                move(array.data.ptr, array.nbytes, byte, other, self._beside.ptr)
+                move(array.data.ptr, array.nbytes, byte, other, stream)
         self._nccl.groupEnd()
-        arrived = self._beside.record()
-
-        def collect() -> Mail:
-            cupy.cuda.get_current_stream().wait_event(arrived)
-            sent.clear()  # only now may their memory be used again
-            return received
-
-        return collect
+        return self._later([*sent.values()], [received])
 
     def close(self) -> None:
         communicator, self._open = self._open, None
@@ -123,8 +130,8 @@ class Nccl:
 class Alone:
     """The only shard."""
 
-    def all_gather(self, array: Array) -> Array:
-        return array[None]
+    def all_gather(self, array: Array) -> Callable[[], Array]:
+        return lambda: array[None]
 
     def post(self, mail: Mail, expected: Shapes) -> Callable[[], Mail]:
         return lambda: mail

@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 import numpy.typing as npt
 
-from hpcmix.core.arrays import Array, ceil_div, fetch, partial_dots, to_host
-from hpcmix.products.matmul import gemm, matmul, prepare
+from hpcmix.core.arrays import Array, ceil_div, even_run, fetch, partial_dots, runs, to_host
+from hpcmix.products.matmul import matmul, prepare
 from hpcmix.products.prepared import Prepared
 
 if TYPE_CHECKING:
     from hpcmix.cluster.shard import Shard
+
+_NARROWEST = 256  # columns of a panel
 
 
 def _length(rows: slice) -> int:
@@ -32,8 +34,7 @@ class RowMatrix:
     local: Array
     """This shard's rows, contiguous."""
     total_rows: int
-    _blocks: tuple[Prepared, ...] = ()
-    """If it is prepared: for each of another matrix's `panels`, the columns that meet it."""
+    _prepared: Prepared | None = None
 
     @classmethod
     def identity(cls, shard: "Shard", size: int, dtype: npt.DTypeLike = float) -> "RowMatrix":
@@ -112,20 +113,28 @@ class RowMatrix:
 
     def prepared(self) -> "RowMatrix":
         """The same matrix, for many calls of `times`, which then read a snapshot of it."""
-        shard, width = self.shard, self.shape[1]
-        blocks = (self.local[:, shard.rows(width, -distance)] for distance in range(shard.count))
-        return replace(self, _blocks=tuple(map(prepare, blocks)))
+        return replace(self, _prepared=prepare(self.local))
 
     def times(self, other: "RowMatrix", name: str | None = None) -> "RowMatrix":
-        """self @ other. The rows of `other` pass round the ring, so no shard holds them all."""
-        out = None
-        for at, (rows, panel) in enumerate(other.panels()):
-            block = self._blocks[at] if self._blocks else self.local[:, rows]
-            out = gemm(block, panel, beta=min(at, 1), out=out, name=name)
+        """self @ other. Panels of `other`'s columns are gathered, each while the last is in use.
+
+        One takes about half the memory of this shard's rows, so no shard holds a wide `other`.
+        """
+        shard, width, left = self.shard, other.shape[1], self._prepared or self.local
+        most = max(self.total_rows // shard.count // 2, _NARROWEST)
+        if shard.count == 1 or width <= most:
+            return self.like(matmul(left, other.gathered(), name=name))
+        dtype = np.result_type(self.local.dtype, other.local.dtype)
+        out, parts = shard.xp.empty((len(self.local), width), dtype), even_run(width, most)
+        started = (other._gathering(other.local[:, part]) for part in runs(width, parts))
+        coming = next(started)
+        for part in runs(width, parts):
+            panel, coming = coming(), next(started, coming)
+            matmul(left, panel, out=out[:, part], name=name)
         return self.like(out)
 
     def times_adjoint(self, other: "RowMatrix", name: str | None = None) -> "RowMatrix":
-        """self @ otherᴴ, by panels as in `times`.
+        """self @ otherᴴ. The `panels` of `other` pass round, so no shard holds them all.
 
         If `other is self`, only half is computed, and the result is exactly Hermitian.
         """
@@ -157,18 +166,22 @@ class RowMatrix:
         for mirror, coming in mirrors:
             mirror[...] = coming()
 
+    def _gathering(self, local: Array) -> Callable[[], Array]:
+        """Start to gather every shard's rows of some columns."""
+        shard, total, width = self.shard, self.total_rows, local.shape[1]
+        if len(local) < (most := ceil_div(total, shard.count)):
+            local = shard.xp.concatenate([local, shard.xp.zeros((1, width), local.dtype)])
+        collect = shard.exchange.all_gather(local)
+        if most * shard.count == total:
+            return lambda: collect().reshape(total, width)
+        lengths = (_length(shard.rows(total, at - shard.index)) for at in range(shard.count))
+        return lambda: shard.xp.concatenate(
+            [part[:length] for part, length in zip(collect(), lengths, strict=True)]
+        )
+
     def gathered(self) -> Array:
         """All the rows, on every shard."""
-        shard = self.shard
-        if shard.count == 1:
-            return self.local
-        size = ceil_div(self.total_rows, shard.count), self.local.shape[1]
-        padded = shard.xp.zeros(size, self.local.dtype)
-        padded[: len(self.local)] = self.local
-        parts = enumerate(shard.exchange.all_gather(padded), -shard.index)
-        return shard.xp.concatenate(
-            [part[: _length(shard.rows(self.total_rows, distance))] for distance, part in parts]
-        )
+        return self.local if self.shard.count == 1 else self._gathering(self.local)()
 
     def with_halo(self, depth: int) -> tuple[Array, slice]:
         """A copy of this shard's rows with `depth` of each neighbour's, and where its own lie.

@@ -46,7 +46,7 @@ class Runner(shard_file.Saver):
 
     def prepare_nccl(self, shared_gpus: bool, loopback: bool) -> Any:
         """Set NCCL's environment. The first shard returns the id that all of them join by."""
-        exchange.configure_nccl(self._index, shared_gpus, loopback)
+        exchange.configure_nccl(shared_gpus, loopback)
         return exchange.new_nccl_id() if self._index == 0 else None
 
     def connect(self, count: int, gpu: bool, nccl_id: Any) -> None:

@@ -51,7 +51,7 @@ class Shard:
         mine = np.array(values, np.float64)
         if self.count == 1:
             return mine[None]
-        return to_host(self.exchange.all_gather(self.xp.asarray(mine)))
+        return to_host(self.exchange.all_gather(self.xp.asarray(mine))())
 
     def sum(self, value: float) -> float:
         """An all-reduce in a fixed order, so every shard gets the same bits."""
@@ -62,7 +62,7 @@ class Shard:
         if self.count == 1:
             return array
         if self.count * array.nbytes <= _GATHERED_BYTES:
-            return self.exchange.all_gather(array).sum(axis=0)
+            return self.exchange.all_gather(array)().sum(axis=0)
         column, everyone = array.reshape(-1, 1), range(self.count)
         mail = {to: column[self.rows(len(column), to - self.index)] for to in everyone}
         parts = self.exchange.post(mail, dict.fromkeys(everyone, mail[self.index].shape))()

@@ -79,7 +79,9 @@ class AlgebraSolver(hpcmix.Solver):
     def step(self):
         a, b = self.a, self.b
         self.state = {"gram": a.times_adjoint(a), "product": a.times_adjoint(b)}
-        self.state |= {"times": a.times(b.adjoint()), "prepared": a.prepared().times(b.adjoint())}
+        wide = b.adjoint()
+        wide = wide.like(a.shard.xp.tile(wide.local, 70))  # too wide for one panel
+        self.state |= {"times": a.times(b.adjoint()), "prepared": a.prepared().times(wide)}
         # Padded, so that the sum is too large to gather.
         padded = a.shard.xp.pad(a.local.T @ a.local, (0, 600))
         self.state["total"] = a.shard.agreed(a.shard.total(padded))[:-600, :-600]

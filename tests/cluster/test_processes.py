@@ -22,7 +22,7 @@ LATTICE = {"hamiltonian": tight_binding(60).toarray(), "occupied": 30}
 
 def assert_algebra(result, a, b):
     wanted = {"gram": a @ a.T, "product": a @ b.T, "transposed": a.T, "applied": a}
-    wanted |= {"times": a @ b.T, "prepared": a @ b.T, "total": a.T @ a}
+    wanted |= {"times": a @ b.T, "prepared": np.tile(a @ b.T, 70), "total": a.T @ a}
     for name, value in (wanted | {"dot": (a * a).sum(), "trace": (a * a).sum()}).items():
         np.testing.assert_allclose(result[name], value, rtol=0, atol=1e-12, err_msg=name)
     assert np.array_equal(result["gram"], result["gram"].T)

@@ -58,9 +58,9 @@ def triton() -> Finding:
 def nccl() -> Finding:
     from hpcmix.cluster import exchange
 
-    exchange.configure_nccl(0, shared_gpus=False, loopback=True)
+    exchange.configure_nccl(shared_gpus=False, loopback=True)
     link = exchange.Nccl(0, 1, exchange.new_nccl_id())
-    if link.all_gather(require_cupy().arange(3)).tolist() != [[0, 1, 2]]:
+    if link.all_gather(require_cupy().arange(3))().tolist() != [[0, 1, 2]]:
         raise DeviceError("an exchange gives wrong values")
     link.close()
     number = gpu_module("cupy.cuda.nccl").get_version()

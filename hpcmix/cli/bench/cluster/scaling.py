@@ -18,9 +18,13 @@ _VECTORS = 32  # rows of the matrix for each column of eigs's block
 class Counting(Alone):
     """Stands for the other shards. What they send is random, and takes no time."""
 
-    def __init__(self, xp: ModuleType) -> None:
-        self._xp, self.sent = xp, 0
+    def __init__(self, xp: ModuleType, count: int) -> None:
+        self._xp, self._count, self.sent = xp, count, 0
         self.random = cache(xp.random.default_rng(0).standard_normal)
+
+    def all_gather(self, array: Array) -> Callable[[], Array]:
+        self.sent += (self._count - 1) * self._xp.ascontiguousarray(array).nbytes
+        return lambda: self.random((self._count, *array.shape))
 
     def post(self, mail: Mail, expected: Shapes) -> Callable[[], Mail]:
         self.sent += sum(self._xp.ascontiguousarray(array).nbytes for array in mail.values())
@@ -29,7 +33,7 @@ class Counting(Alone):
 
 def share(xp: ModuleType, job: str, size: int, count: int, seconds: float) -> tuple[float, int]:
     """The seconds that the first of `count` shards computes, and the bytes that it sends."""
-    link, random = Counting(xp), xp.random.default_rng(1).standard_normal
+    link, random = Counting(xp, count), xp.random.default_rng(1).standard_normal
     shard = hpcmix.Shard(0, count, xp, link)
     matrix = hpcmix.RowMatrix(shard, random((size // count, size)), size)
     if job == "eigs":
