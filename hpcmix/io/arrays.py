@@ -1,26 +1,36 @@
 """Reading an array, or some of its rows, from a file."""
 
-import errno
 import hashlib
 import math
 import os
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
+from zipfile import BadZipFile
 
 import h5py
 import numpy as np
 import numpy.typing as npt
-import psutil
-import scipy.sparse
 
 from hpcmix.core.errors import InputError
 from hpcmix.io import grid
-from hpcmix.io.matrix_market import read_matrix_market
+from hpcmix.io.hdf5 import find_in_hdf5, open_hdf5
+from hpcmix.io.lazy import Lazy, require_memory
+from hpcmix.io.matlab import read_matlab
+from hpcmix.io.matrix_market import open_matrix_market
+from hpcmix.io.numpy_files import find_in_archive, open_archive, open_npy
+from hpcmix.io.sources import format_suffix, is_gzip, locate
 
-_NO_LOCKS = errno.ENOLCK, errno.EOPNOTSUPP, 524  # the last is the kernel's ENOTSUPP, on Cray's DVS
+__all__ = ["Stored", "load", "locate", "open_array", "open_hdf5", "source_digest"]
+
+_SINGLE = {".npy": open_npy, ".mtx": open_matrix_market, ".mm": open_matrix_market} | dict.fromkeys(
+    grid.SUFFIXES, grid.read_grid
+)
+_DAMAGE = OSError, ValueError, OverflowError, MemoryError, BadZipFile, TokenError, zlib.error
 
 
 @dataclass(frozen=True)
@@ -31,7 +41,7 @@ class Stored:
     array: Any
 
     def __post_init__(self) -> None:
-        if self.array.dtype.kind not in "biufc" or self.array.shape is None:
+        if self.array.dtype.kind not in "biufc":
             raise InputError(f"{self.label} holds {self.array.dtype}, not numbers")
 
     @property
@@ -40,30 +50,29 @@ class Stored:
 
     def require_room(self, rows: slice, dtype: np.dtype[Any]) -> None:
         size = len(range(self.shape[0])[rows]) * math.prod(self.shape[1:]) * dtype.itemsize
-        if size > (free := psutil.virtual_memory().available):
-            raise InputError(
-                f"{self.label} has shape {self.shape}: reading it takes {size / 1e9:.3g} GB, "
-                f"but {free / 1e9:.3g} GB of memory is free"
-            )
+        require_memory(f"{self.label} has shape {self.shape}", size)
 
     def read(self, rows: slice = slice(None)) -> npt.NDArray[Any]:
-        """A dense copy of some rows, in the machine's byte order."""
+        """Some rows, dense, in C order and the machine's byte order."""
+        dtype = self.array.dtype.newbyteorder("=")
         if not self.shape:
-            return np.array(self.array[()])
-        self.require_room(rows, dtype := self.array.dtype.newbyteorder("="))
-        if scipy.sparse.issparse(self.array):
-            return np.asarray(self.array[rows].toarray())
+            return np.array(self.array[()], dtype)
+        self.require_room(rows, dtype)
         copy = True if isinstance(self.array, np.ndarray) else None
         return np.array(self.array[rows], dtype, order="C", copy=copy)
 
+    def reshaped(self, rows: int, columns: int) -> "Stored":
+        """One column of values as a matrix, row after row. Nothing is read yet."""
+        if self.shape[1:] not in ((), (1,)) or math.prod(self.shape) != rows * columns:
+            raise InputError(f"{self.label} is not a column of {rows} x {columns} values")
 
-def locate(source: str) -> tuple[Path, str]:
-    """The file and the dataset in "file.h5:/dataset". Folders may have colons in their names."""
-    cuts = [len(source), *(at for at, letter in enumerate(source) if letter == ":")]
-    for cut in cuts:
-        if (path := Path(source[:cut]).expanduser()).is_file():
-            return path, source[cut + 1 :]
-    raise InputError(f"{source}: no such file")
+        def some(wanted: slice) -> npt.NDArray[Any]:
+            start, stop, step = wanted.indices(rows)
+            return self.read(slice(start * columns, stop * columns)).reshape(-1, columns)[::step]
+
+        chunks = getattr(self.array, "chunks", None)
+        chunks = chunks and (math.ceil(chunks[0] / columns), columns)
+        return Stored(self.label, Lazy((rows, columns), self.array.dtype, some, chunks))
 
 
 def source_digest(source: str) -> bytes:
@@ -76,25 +85,23 @@ def source_digest(source: str) -> bytes:
         raise InputError(f"{source} cannot be read: {error}") from error
 
 
-def open_hdf5(path: Path) -> h5py.File:
-    """For reading. It is locked against writers where the file system has locks."""
-    try:
-        return h5py.File(path)
-    except OSError as error:
-        if error.errno not in _NO_LOCKS:
-            raise
-        return h5py.File(path, locking=False)
-
-
-def _dataset(file: h5py.File, path: Path, name: str) -> h5py.Dataset:
-    if name and isinstance(file.get(name), h5py.Dataset):
-        return file[name]
-    found: list[str] = []
-    file.visititems(lambda at, item: found.append(at) if isinstance(item, h5py.Dataset) else None)
-    if not name and len(found) == 1:
-        return file[found[0]]
-    problem = f"has no dataset {name}" if name else f'needs a dataset, as in "{path.name}:/name"'
-    raise InputError(f"{path} {problem}; it holds {['/' + at for at in found[:20]]}")
+def _open(path: Path, name: str, files: ExitStack) -> Any:
+    if h5py.is_hdf5(path):
+        return find_in_hdf5(files.enter_context(open_hdf5(path)), path, name)
+    if (suffix := format_suffix(path)) in _SINGLE:
+        if name:
+            raise InputError(f"{path} is not an HDF5, .npz or .mat file, so it has no {name}")
+        return _SINGLE[suffix](path)
+    if is_gzip(path):
+        raise InputError(f"{path} must be unpacked: only .mtx, .npy and text are read through gzip")
+    if suffix == ".npz":
+        return find_in_archive(files.enter_context(open_archive(path)), path, name)
+    if suffix == ".mat":
+        return read_matlab(path, name)
+    raise InputError(
+        f"{path} is not Matrix Market (.mtx), NumPy (.npy, .npz), MATLAB (.mat), HDF5 "
+        "or text (.txt, .csv)"
+    )
 
 
 @contextmanager
@@ -102,28 +109,17 @@ def open_array(source: str | os.PathLike[str]) -> Iterator[Stored]:
     label = os.fspath(source)
     path, name = locate(label)
     try:
-        if h5py.is_hdf5(path):
-            with open_hdf5(path) as file:
-                yield Stored(label, _dataset(file, path, name))
-        elif name:
-            raise InputError(f"{path} is not an HDF5 file, so it has no dataset {name}")
-        elif path.suffix.lower() == ".npy":
-            yield Stored(label, np.lib.format.open_memmap(path, "r"))
-        elif path.suffix.lower() in (".mtx", ".mm"):
-            yield Stored(label, read_matrix_market(path))
-        elif path.suffix.lower() in grid.SUFFIXES:
-            yield Stored(label, grid.read_grid(path))
-        else:
-            raise InputError(
-                f"{path} is not Matrix Market (.mtx), NumPy (.npy), HDF5 or text (.txt, .csv)"
-            )
+        with ExitStack() as files:
+            yield Stored(label, _open(path, name, files))
     except InputError:
         raise
-    except (OSError, ValueError, OverflowError, MemoryError) as error:
+    except EOFError as error:
+        raise InputError(f"{label} is truncated: {error}") from error
+    except _DAMAGE as error:
         raise InputError(f"{label} cannot be read: {error}") from error
 
 
 def load(source: str | os.PathLike[str]) -> npt.NDArray[Any]:
-    """A dense NumPy array from "matrix.mtx", "array.npy", "grid.txt" or "file.h5:/dataset"."""
+    """A dense NumPy array from a file, such as "matrix.mtx.gz", "grid.csv" or "file.mat:name"."""
     with open_array(source) as stored:
         return stored.read()

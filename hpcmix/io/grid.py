@@ -1,23 +1,93 @@
 """A grid of numbers as text, with a row to a line."""
 
 import re
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
 
 from hpcmix.core.arrays import Floats
 from hpcmix.core.errors import InputError
+from hpcmix.io.sources import format_suffix
+from hpcmix.io.text import bad_line, lines, without_fortran_exponents
 
-SUFFIXES = ".txt", ".dat", "", ".csv"
+SUFFIXES = ".txt", ".dat", "", ".csv", ".tsv"
 
-_COMMENT = re.compile(r"\s*#(\s|$)")  # a spreadsheet's #N/A must not hide its row
+_COMMENT = re.compile(r"\s*(%|#(\s|$))")  # a spreadsheet's #N/A must not hide its row
+_SPACED = re.compile(r'[\d"]\s+[-+\d"]')
+_DECIMAL_COMMA = re.compile(r"\s*[+-]?\d+,\d+([ed][+-]?\d+)?", re.I)
+
+
+def _rows(path: Path) -> Iterator[tuple[int, str]]:
+    for number, line in lines(path):
+        line = line.rstrip(" \t,;")
+        if not line or (("#" in line or "%" in line) and _COMMENT.match(line)):
+            continue
+        # NumPy would split a number at a no-break space, and join lines within quotes.
+        if not line.isascii():
+            letter = next(letter for letter in line if not letter.isascii())
+            raise bad_line(path, number, letter, "is no part of a plain number")
+        if '"' in line and line.count('"') % 2:
+            raise bad_line(path, number, line, "has an unclosed quote")
+        yield number, line
+
+
+def _separator(path: Path, line: str) -> str | None:
+    if ";" in line:
+        return ";"
+    if "," in line and not _SPACED.search(line):
+        return ","
+    return "\t" if "\t" in line and format_suffix(path) in (".csv", ".tsv") else None
+
+
+def _parse(rows: Iterable[str], separator: str | None) -> Floats:
+    return np.loadtxt(rows, delimiter=separator, comments=None, quotechar='"', ndmin=2)
+
+
+def _fault(line: str, separator: str | None, first: int) -> tuple[str, str]:
+    """The part of a line that NumPy refused, and why."""
+    cells = np.loadtxt([line], object, comments=None, delimiter=separator, quotechar='"', ndmin=1)
+    for column, cell in enumerate(cells, 1):
+        try:
+            _parse([f'"{without_fortran_exponents(cell)}"'], ";")
+        except ValueError:
+            if not cell.strip():
+                return line, f"has nothing in column {column}"
+            if re.search(r"\d,\d", cell):
+                return cell, "is not a number; use a decimal point, and no commas within numbers"
+            return cell, 'is not a number; if the line is a heading, start it with "# "'
+    return line, f"has {len(cells)} columns, unlike line {first}"
+
+
+def _require_one_reading(path: Path, head: list[tuple[int, str]], separator: str | None) -> None:
+    (number, line), second = head[0], head[-1][1]
+    cells = line.replace('"', "").split(separator)
+    if separator and "." in second and cells == list(map(str, range(len(cells)))):
+        problem = 'may be column numbers; if so, start it with "# ", and if not, write 0 as 0.0'
+        raise bad_line(path, number, line, problem)
+    if all(_DECIMAL_COMMA.fullmatch(row) for _, row in _rows(path)):
+        problem = "may be one number or two; use a decimal point, or a space after the comma"
+        raise bad_line(path, number, line, problem)
 
 
 def read_grid(path: Path) -> Floats:
-    csv = path.suffix.lower() == ".csv"
-    text = path.read_text(encoding="utf-8-sig")
-    lines = [line.rstrip(" \t,;") for line in text.splitlines() if not _COMMENT.match(line)]
-    if not (lines := list(filter(None, lines))):
+    rows = _rows(path)
+    if not (head := list(islice(rows, 2))):
         raise InputError(f"{path} holds no numbers")
-    separator = next((mark for mark in ";\t" if mark in lines[0]), ",") if csv else None
-    return np.loadtxt(lines, delimiter=separator, comments=None, quotechar='"', ndmin=2)
+    first, line = number, _ = head[0]
+    separator = _separator(path, line)
+
+    def fed() -> Iterator[str]:
+        nonlocal number, line  # NumPy takes a line at a time, so it fails on the latest
+        for number, line in chain(head, rows):  # noqa: B007
+            yield without_fortran_exponents(line)
+
+    try:
+        grid = _parse(fed(), separator)
+    except InputError:
+        raise
+    except ValueError:
+        raise bad_line(path, number, *_fault(line, separator, first)) from None
+    _require_one_reading(path, head, separator)
+    return grid

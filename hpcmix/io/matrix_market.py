@@ -2,56 +2,139 @@
 
 import io
 import re
+from collections import Counter
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import scipy.io
 
 from hpcmix.core.errors import InputError
+from hpcmix.io.lazy import Lazy, deferred, sparse_size
+from hpcmix.io.text import bad_line, lines, pieces, without_fortran_exponents
 
 _INTEGER = r"[+-]?\d+"
-_REAL = r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:[ed][+-]?\d+)?|inf(?:inity)?|nan)"
-_VALUES = {"pattern": [], "integer": [_INTEGER], "complex": [_REAL, _REAL]}
-_HEADER = re.compile(r"(?:[ \t]*(?:%.*)?\n)*.*\n")  # the banner, comments and the size line
-_FORTRAN_EXPONENT = str.maketrans("dD", "ee", "+")
+_REAL = r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|inf(?:inity)?|nan)"
+_FIELDS = {
+    "real": (float, [_REAL]),
+    "double": (float, [_REAL]),
+    "complex": (complex, [_REAL, _REAL]),
+    "integer": (np.int64, [_INTEGER]),
+    "unsigned-integer": (np.uint64, [_INTEGER]),
+    "pattern": (float, []),
+}
+# Some electronic-structure codes begin the banner with three percent signs.
+_BANNER = re.compile(
+    rf"%+MatrixMarket\s+matrix\s+(coordinate|array)\s+({'|'.join(_FIELDS)})"
+    r"\s+(general|symmetric|skew-symmetric|hermitian)(?:\s.*)?",
+    re.I,
+)
+_COMMENT = re.compile(r"^[ \t]*%.*", re.M)
+_ZEROS = bytes.maketrans(b"123456789", b"000000000")
 
 
-def _check_entries(path: Path, header: str, body: str, storage: str, field: str) -> None:
-    """SciPy stops at the first character that it does not expect, so it reads "1,5" as 1."""
-    numbers = [_INTEGER] * (2 if storage == "coordinate" else 0) + _VALUES.get(field, [_REAL])
-    entry = r"[ \t]+".join(numbers)
-    if wrong := re.search(rf"^(?![ \t]*(?:{entry}[ \t]*)?$).*", body, re.I | re.M | re.A):
-        line = header.count("\n") + body.count("\n", 0, wrong.start()) + 1
-        raise InputError(
-            f"{path}, line {line}: {wrong[0][:60]!r} is not an entry of a {field} {storage} "
-            f"matrix, which is {len(numbers)} plain numbers with spaces between them"
-        )
+@dataclass(frozen=True)
+class _Header:
+    storage: str
+    field: str
+    symmetry: str
+    sizes: tuple[int, ...]
+    lines: int
+
+    @property
+    def entries(self) -> int:
+        rows, columns, *listed = self.sizes
+        if listed or self.symmetry == "general":
+            return listed[0] if listed else rows * columns
+        return rows * (rows + (-1 if self.symmetry == "skew-symmetric" else 1)) // 2
+
+    def __bytes__(self) -> bytes:
+        """As many lines as in the file, so that SciPy's messages count them right."""
+        banner = f"%%MatrixMarket matrix {self.storage} {self.field} {self.symmetry}\n"
+        return (banner + "%\n" * (self.lines - 2) + " ".join(map(str, self.sizes)) + "\n").encode()
 
 
-def read_matrix_market(path: Path) -> Any:
-    """A NumPy array, or a CSR array for coordinate storage."""
-    text = path.read_text(encoding="utf-8-sig", errors="replace")
-    # Some electronic-structure codes begin the banner with three percent signs.
-    text = re.sub(r"\A\s*%+MatrixMarket", "%%MatrixMarket", text, flags=re.I) + "\n"
-    header = next(_HEADER.finditer(text))[0]
-    body = text[len(header) :]
-    rows, columns, _, storage, field, symmetry = scipy.io.mminfo(io.StringIO(header))
+def _read_header(path: Path) -> _Header:
+    filled = ((number, line.strip()) for number, line in lines(path) if line.strip())
+    number, line = next(filled, (1, ""))
+    if not (banner := _BANNER.fullmatch(line)):
+        example = "%%MatrixMarket matrix coordinate real general"
+        raise bad_line(path, number, line, f'is not a banner such as "{example}"')
+    storage, field, symmetry = map(str.lower, banner.groups())
+    number, line = next((each for each in filled if each[1][0] != "%"), (number, ""))
+    if not line:
+        raise InputError(f"{path} is truncated: it ends before its sizes")
+    names = ["rows", "columns", "entries"][: 3 if storage == "coordinate" else 2]
+    if not re.fullmatch(r"\s+".join([r"\d{1,18}"] * len(names)), line, re.A):
+        raise bad_line(path, number, line, f"is not the counts of {', '.join(names)}")
+    rows, columns, *_ = sizes = tuple(map(int, line.split()))
     if not rows * columns:  # SciPy would crash
         raise InputError(f"{path} holds an empty matrix, {rows} x {columns}")
-    _check_entries(path, header, body, storage, field)
-    matrix = scipy.io.mmread(
-        io.StringIO(header + body.translate(_FORTRAN_EXPONENT)), spmatrix=False
-    )
-    if storage == "array":
-        # SciPy fills a short triangle with zeros.
-        triangle = rows * (rows + (-1 if symmetry == "skew-symmetric" else 1)) // 2
-        if symmetry != "general" and (found := len(re.findall(r"\S.*", body))) != triangle:
-            raise InputError(f"{path} has {found} entries, but its triangle needs {triangle}")
+    if symmetry != "general" and rows != columns:
+        raise bad_line(path, number, line, f"is not square, but the matrix is marked {symmetry}")
+    return _Header(storage, field, symmetry, sizes, number)
+
+
+def _checked_text(path: Path, header: _Header) -> io.BytesIO:
+    """SciPy reads "1,5" as 1, and fills a short triangle with zeros."""
+    numbers = [_INTEGER] * (2 if header.storage == "coordinate" else 0) + _FIELDS[header.field][1]
+    entry = re.compile((r"[ \t]*(?:" + r"[ \t]+".join(numbers) + r"[ \t]*)?").encode(), re.I)
+    text, found = io.BytesIO(), 0
+    text.write(bytes(header))
+    for first, piece in pieces(path):
+        if (skip := header.lines + 1 - first) > 0:
+            first, piece = first + skip, "".join(piece.split("\n", skip)[skip:])
+        body = _COMMENT.sub("", piece) if "%" in piece else piece
+        data = without_fortran_exponents(body).encode()
+        # With every digit made 0, few lines differ, so few need matching.
+        forms = data.translate(_ZEROS).split(b"\n")
+        for form, count in Counter(forms).items():
+            if not entry.fullmatch(form):
+                at = forms.index(form)
+                problem = (
+                    f"is not an entry of a {header.field} {header.storage} matrix, "
+                    f"which is {len(numbers)} plain numbers with spaces between them"
+                )
+                raise bad_line(path, first + at, piece.split("\n")[at], problem)
+            found += count * bool(form.strip())
+        if forms[-1][-1:].strip() and found == header.entries:
+            problem = "has no line end, so its last number may be truncated; if not, add one"
+            raise bad_line(path, first + len(forms) - 1, piece.rpartition("\n")[2], problem)
+        text.write(data.replace(b"+", b""))
+    if found != header.entries:
+        problem = "is truncated" if found < header.entries else "is too long"
+        raise InputError(
+            f"{path} {problem}: it has {found} entries, "
+            f"but line {header.lines} calls for {header.entries}"
+        )
+    text.write(b"\n")
+    text.seek(0)
+    return text
+
+
+def _read_entries(path: Path, header: _Header) -> Any:
+    matrix = scipy.io.mmread(_checked_text(path, header), spmatrix=False)
+    if header.storage == "array":
         return matrix
     listed, matrix = matrix.nnz, matrix.tocsr()
-    if symmetry != "general" and matrix.nnz < listed:
+    if header.symmetry != "general" and matrix.nnz < listed:
         raise InputError(
-            f"{path} is marked {symmetry} but gives some entries twice, which would double them: "
-            "list one triangle, or mark it general"
+            f"{path} is marked {header.symmetry} but gives some entries twice, which would double "
+            "them: list one triangle, or mark it general"
         )
+    if header.symmetry == "skew-symmetric" and matrix.diagonal().any():
+        raise InputError(f"{path} is marked skew-symmetric, but its diagonal is not zero")
     return matrix
+
+
+def open_matrix_market(path: Path) -> Lazy:
+    header = _read_header(path)
+    (rows, columns, *_), dtype = header.sizes, np.dtype(_FIELDS[header.field][0])
+    if header.storage == "array":
+        size = rows * columns * dtype.itemsize
+    else:
+        mirrored = header.entries * (1 if header.symmetry == "general" else 2)
+        size = sparse_size((rows, columns), mirrored, dtype)
+    label, size = f"{path} ({header.entries} entries)", size + path.stat().st_size
+    return deferred(label, (rows, columns), dtype, size, lambda: _read_entries(path, header))
