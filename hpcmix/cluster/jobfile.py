@@ -93,7 +93,9 @@ def _from_file(path: Path, settings: dict[str, Any], parameters: dict[str, Any])
             f"{path}: no such job file; the built-in jobs are {list(named_jobs())}"
         ) from None
     except (OSError, UnicodeError, tomllib.TOMLDecodeError) as error:
-        raise InputError(f"{path} cannot be read as TOML in UTF-8: {error}") from error
+        escape = str(error).startswith(("Unescaped", "Invalid hex"))
+        advice = "; write / between folders, not a backslash" if escape else ""
+        raise InputError(f"{path} cannot be read as TOML in UTF-8: {error}{advice}") from error
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
