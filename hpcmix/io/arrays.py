@@ -22,7 +22,7 @@ from hpcmix.io.hdf5 import find_in_hdf5, open_hdf5
 from hpcmix.io.lazy import Lazy, require_memory
 from hpcmix.io.matlab import read_matlab
 from hpcmix.io.matrix_market import open_matrix_market
-from hpcmix.io.numpy_files import find_in_archive, open_archive, open_npy
+from hpcmix.io.numpy_files import open_npy, open_npz
 from hpcmix.io.sources import format_suffix, is_gzip, locate
 
 __all__ = ["Stored", "load", "locate", "open_array", "open_hdf5", "source_digest"]
@@ -95,7 +95,7 @@ def _open(path: Path, name: str, files: ExitStack) -> Any:
     if is_gzip(path):
         raise InputError(f"{path} must be unpacked: only .mtx, .npy and text are read through gzip")
     if suffix == ".npz":
-        return find_in_archive(files.enter_context(open_archive(path)), path, name)
+        return open_npz(path, name, files)
     if suffix == ".mat":
         return read_matlab(path, name)
     raise InputError(

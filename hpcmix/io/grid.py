@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 
@@ -10,17 +11,18 @@ import numpy as np
 from hpcmix.core.arrays import Floats
 from hpcmix.core.errors import InputError
 from hpcmix.io.sources import format_suffix
-from hpcmix.io.text import bad_line, lines, without_fortran_exponents
+from hpcmix.io.text import bad_line, lines, numbered, pieces, without_fortran_exponents
 
 SUFFIXES = ".txt", ".dat", "", ".csv", ".tsv"
 
+_Line = tuple[int, str]
 _COMMENT = re.compile(r"\s*(%|#(\s|$))")  # a spreadsheet's #N/A must not hide its row
 _SPACED = re.compile(r'[\d"]\s+[-+\d"]')
 _DECIMAL_COMMA = re.compile(r"\s*[+-]?\d+,\d+([ed][+-]?\d+)?", re.I)
 
 
-def _rows(path: Path) -> Iterator[tuple[int, str]]:
-    for number, line in lines(path):
+def _rows(path: Path, text: Iterable[_Line]) -> Iterator[_Line]:
+    for number, line in text:
         line = line.rstrip(" \t,;")
         if not line or (("#" in line or "%" in line) and _COMMENT.match(line)):
             continue
@@ -60,34 +62,41 @@ def _fault(line: str, separator: str | None, first: int) -> tuple[str, str]:
     return line, f"has {len(cells)} columns, unlike line {first}"
 
 
-def _require_one_reading(path: Path, head: list[tuple[int, str]], separator: str | None) -> None:
+def _require_one_reading(path: Path, head: list[_Line], separator: str | None) -> None:
     (number, line), second = head[0], head[-1][1]
     cells = line.replace('"', "").split(separator)
     if separator and "." in second and cells == list(map(str, range(len(cells)))):
         problem = 'may be column numbers; if so, start it with "# ", and if not, write 0 as 0.0'
         raise bad_line(path, number, line, problem)
-    if all(_DECIMAL_COMMA.fullmatch(row) for _, row in _rows(path)):
+    if all(_DECIMAL_COMMA.fullmatch(row) for _, row in _rows(path, lines(path))):
         problem = "may be one number or two; use a decimal point, or a space after the comma"
         raise bad_line(path, number, line, problem)
 
 
-def read_grid(path: Path) -> Floats:
-    rows = _rows(path)
-    if not (head := list(islice(rows, 2))):
-        raise InputError(f"{path} holds no numbers")
-    first, line = number, _ = head[0]
-    separator = _separator(path, line)
+def _block(path: Path, top: _Line, first: int, piece: str, separator: str | None) -> Floats:
+    """The rows in a piece of the file. They are parsed below its `top` row, to match its width."""
+    number, line = top
+    if piece.isascii() and '"' not in piece:
+        with suppress(ValueError):  # most pieces are bare numbers, and need no work by line
+            return _parse(without_fortran_exponents(f"{line}\n{piece}").split("\n"), separator)[1:]
 
     def fed() -> Iterator[str]:
         nonlocal number, line  # NumPy takes a line at a time, so it fails on the latest
-        for number, line in chain(head, rows):  # noqa: B007
+        for number, line in chain([top], _rows(path, numbered(first, piece))):  # noqa: B007
             yield without_fortran_exponents(line)
 
     try:
-        grid = _parse(fed(), separator)
+        return _parse(fed(), separator)[1:]
     except InputError:
         raise
     except ValueError:
-        raise bad_line(path, number, *_fault(line, separator, first)) from None
+        raise bad_line(path, number, *_fault(line, separator, top[0])) from None
+
+
+def read_grid(path: Path) -> Floats:
+    if not (head := list(islice(_rows(path, lines(path)), 2))):
+        raise InputError(f"{path} holds no numbers")
+    separator = _separator(path, head[0][1])
+    blocks = [_block(path, head[0], *each, separator) for each in pieces(path)]
     _require_one_reading(path, head, separator)
-    return grid
+    return np.concatenate(blocks)

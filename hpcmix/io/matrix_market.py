@@ -2,7 +2,6 @@
 
 import io
 import re
-from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -89,15 +88,15 @@ def _checked_text(path: Path, header: _Header) -> io.BytesIO:
         data = without_fortran_exponents(body).encode()
         # With every digit made 0, few lines differ, so few need matching.
         forms = data.translate(_ZEROS).split(b"\n")
-        for form, count in Counter(forms).items():
-            if not entry.fullmatch(form):
-                at = forms.index(form)
-                problem = (
-                    f"is not an entry of a {header.field} {header.storage} matrix, "
-                    f"which is {len(numbers)} plain numbers with spaces between them"
-                )
-                raise bad_line(path, first + at, piece.split("\n")[at], problem)
-            found += count * bool(form.strip())
+        distinct = set(forms)
+        if wrong := {form for form in distinct if not entry.fullmatch(form)}:
+            at = next(at for at, form in enumerate(forms) if form in wrong)
+            problem = (
+                f"is not an entry of a {header.field} {header.storage} matrix, "
+                f"which is {len(numbers)} plain numbers with spaces between them"
+            )
+            raise bad_line(path, first + at, piece.split("\n")[at], problem)
+        found += len(forms) - sum(forms.count(form) for form in distinct if not form.strip())
         if forms[-1][-1:].strip() and found == header.entries:
             problem = "has no line end, so its last number may be truncated; if not, add one"
             raise bad_line(path, first + len(forms) - 1, piece.rpartition("\n")[2], problem)

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -85,16 +86,13 @@ def _sparse(path: Path, archive: ZipFile, members: dict[str, str]) -> Lazy:
     return deferred(str(path), shape, data.dtype, size, fetch)
 
 
-def open_archive(path: Path) -> ZipFile:
+def open_npz(path: Path, name: str, files: ExitStack) -> Lazy:
     try:
-        return ZipFile(path)
-    except BadZipFile:
-        raise InputError(f"{path} is truncated, or is not an .npz file") from None
-
-
-def find_in_archive(archive: ZipFile, path: Path, name: str) -> Lazy:
-    members = {each[:-4]: each for each in archive.namelist() if each.endswith(".npy")}
-    if not name and members.keys() >= _SPARSE:
-        return _sparse(path, archive, members)
-    name = choose(path, name, members, "array")
-    return _packed(f"{path}:{name}", partial(archive.open, members[name]))
+        archive = files.enter_context(ZipFile(path))
+        members = {each[:-4]: each for each in archive.namelist() if each.endswith(".npy")}
+        if not name and members.keys() >= _SPARSE:
+            return _sparse(path, archive, members)
+        name = choose(path, name, members, "array")
+        return _packed(f"{path}:{name}", partial(archive.open, members[name]))
+    except (BadZipFile, RuntimeError) as error:
+        raise InputError(f"{path} is truncated, or is not an .npz file: {error}") from error

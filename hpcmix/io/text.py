@@ -32,9 +32,13 @@ def pieces(path: Path) -> Iterator[tuple[int, str]]:
             number += piece.count("\n")
 
 
+def numbered(first: int, piece: str) -> Iterator[tuple[int, str]]:
+    return enumerate(piece.removesuffix("\n").split("\n"), first)
+
+
 def lines(path: Path) -> Iterator[tuple[int, str]]:
     for first, piece in pieces(path):
-        yield from enumerate(piece.removesuffix("\n").split("\n"), first)
+        yield from numbered(first, piece)
 
 
 def without_fortran_exponents(text: str) -> str:

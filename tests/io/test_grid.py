@@ -4,6 +4,11 @@ import pytest
 import hpcmix
 
 
+@pytest.fixture(params=[1, 1000])
+def _pieces(request, monkeypatch):
+    monkeypatch.setattr("hpcmix.io.text._PIECE", request.param)
+
+
 @pytest.mark.parametrize(
     ("name", "text"),
     [
@@ -17,6 +22,7 @@ import hpcmix
         ("grid.tsv", "1.5\t-2\n3\t4\n"),
     ],
 )
+@pytest.mark.usefixtures("_pieces")
 def test_text_grids(tmp_path, name, text):
     (tmp_path / name).write_bytes(text.encode())
     assert hpcmix.load(tmp_path / name).tolist() == [[1.5, -2], [3, 4]]
@@ -41,6 +47,7 @@ def test_text_grids(tmp_path, name, text):
         ("\n", "no numbers"),
     ],
 )
+@pytest.mark.usefixtures("_pieces")
 def test_a_spoilt_grid_is_refused(tmp_path, text, message):
     (tmp_path / "grid.csv").write_bytes(text.encode())
     with pytest.raises(hpcmix.InputError, match=message):
