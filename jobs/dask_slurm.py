@@ -7,14 +7,13 @@ meets its time limit is submitted again, and the job goes on from its last check
 """
 
 import argparse
+import signal
+import subprocess
 import sys
-from contextlib import suppress
 
 from dask_jobqueue import SLURMCluster
 
 import hpcmix
-
-QUEUE_SECONDS = 7 * 86400
 
 
 def main():
@@ -28,11 +27,15 @@ def main():
     parser.add_argument("--memory", default="32GB", help="for each worker")
     parser.add_argument("--time", default="1:00:00", help="each worker's limit")
     parser.add_argument("--sbatch", action="append", default=[], help="another option of sbatch")
-    parser.add_argument("--wait", type=float, default=300, help="seconds, for the later workers")
+    parser.add_argument("--wait", type=float, default=7 * 86400, help="seconds, in the queue")
     given = parser.parse_args()
     if not all(text.isprintable() for text in (given.time, *given.sbatch)):
         parser.error("--time and --sbatch cannot hold line breaks")
 
+    # Otherwise these would leave the workers in the queue, and their keys on disk.
+    for number in signal.SIGTERM, signal.SIGHUP:
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)
     cluster = hpcmix.private_cluster(
         SLURMCluster,
         cores=1,
@@ -43,11 +46,12 @@ def main():
         scheduler_options={"host": given.host},
     )
     with cluster as client:
+        # Dask would only log it if sbatch refused its script, and try again.
+        trial = ["sbatch", "--test-only"]
+        if subprocess.run(trial, input=client.cluster.job_script(), text=True).returncode:
+            sys.exit("error: Slurm refuses the workers' script")
         client.cluster.adapt(minimum_jobs=given.workers, maximum_jobs=given.workers)
-        client.wait_for_workers(1, timeout=QUEUE_SECONDS)
-        with suppress(TimeoutError):  # the job then starts without the rest
-            client.wait_for_workers(given.workers, timeout=given.wait)
-        result = hpcmix.run(given.job, out=given.out, client=client, wait_seconds=QUEUE_SECONDS)
+        result = hpcmix.run(given.job, out=given.out, client=client, wait_seconds=given.wait)
     print(f"{result.path}: error {result.error:.1e}, on {result.shards} {result.device} shards")
 
 

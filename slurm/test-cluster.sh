@@ -67,8 +67,10 @@ mungekey --create --keyfile="$dir/munge.key"
 munged --force --key-file="$dir/munge.key" --socket="$dir/munge.socket" \
     --pid-file="$dir/munge.pid" --log-file="$dir/munge.log" --seed-file="$dir/munge.seed"
 slurmctld -c
-slurmd -N n1
-slurmd -N n2
+for node in n1 n2; do
+    # MPI names its shared memory after the job, so each node needs its own.
+    unshare --mount sh -c "mount -t tmpfs tmpfs /dev/shm && slurmd -N $node"
+done
 
 for _ in {1..300}; do
     if [ "$(sinfo --noheader --partition=test --format='%t %D')" = "idle 2" ]; then

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hpcmix.cluster.batch import OPENING, Batch, read_options
+from hpcmix.cluster.directory import Directory
 from hpcmix.cluster.files import writing
 from hpcmix.cluster.jobfile import read_order
 from hpcmix.cluster.run import default_directory
@@ -37,6 +38,7 @@ def batch_for(
             if isinstance(source := getattr(order.job, name), str):
                 locate(source)
     out = Path(out or default_directory(order)).expanduser().absolute()
+    Directory(out).require_settings(order)
     command = [[*python_module("hpcmix"), "run", job], ["--out", str(out)]]
     command += [["--set", text] for text in assignments[0]]
     command += [["--workers", str(choices["workers"])]] * bool(choices["workers"])

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+import cloudpickle
+import numpy as np
 from distributed import Client, get_worker
 
 from hpcmix.cluster.hiring import present
@@ -19,6 +21,16 @@ _LOOK = 1.0  # seconds between looks at whether a silent worker is still there
 
 def _process_group() -> tuple[str, int]:
     return socket.gethostname(), os.getpgrp()
+
+
+def _pickled(call: Any) -> tuple[Any, ...]:
+    """The pickle, and its arrays' memory."""
+    buffers: list[Any] = []
+    try:
+        head = cloudpickle.dumps(call, protocol=5, buffer_callback=buffers.append)
+    except Exception as error:
+        raise ClusterError(f"the job cannot be sent to Dask workers: {error}") from error
+    return head, *(np.frombuffer(buffer.raw(), np.uint8) for buffer in buffers)
 
 
 class _Lodger(Host):
@@ -34,6 +46,14 @@ class _Lodger(Host):
     def _swap_handlers(self) -> None:
         with suppress(ValueError):  # the worker is only a thread of the client's process
             self._handlers = {n: signal.signal(n, one) for n, one in self._handlers.items()}
+
+    def _call(self, call: Any) -> Any:
+        """Dask would never answer a call that it failed to unpickle."""
+        try:
+            unpickled = cloudpickle.loads(call[0], buffers=call[1:])
+        except ImportError as error:
+            raise ClusterError(f"a Dask worker cannot import the job's code: {error}") from error
+        return super()._call(unpickled)
 
     def close(self, _: None) -> Status:
         self._loop.add_callback(self._swap_handlers)
@@ -89,6 +109,8 @@ class Actors:
 
     def ask(self, method: str, arguments: dict[int, Any]) -> dict[int, Status]:
         statuses, pending = {}, {}
+        if method == "start":  # every shard gets the same call
+            arguments = dict.fromkeys(arguments, _pickled(next(iter(arguments.values()))))
         for index in arguments.keys() - self.losses().keys():
             try:
                 pending[index] = getattr(self._actors[index], method)(arguments[index])

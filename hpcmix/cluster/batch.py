@@ -27,6 +27,7 @@ _SHORT = {
     "-t": "--time",
 }
 _TASKS = {"--ntasks", "--ntasks-per-node", "--tasks-per-node", "--ntasks-per-gpu"}
+_REFUSED = "--wrap", "--array"  # sbatch takes their abbreviations too
 _USUAL_NOTICE, _NOTICE = 300, (5, 600)  # seconds; a tenth of the time limit, within these
 
 Option = tuple[str, str | None]
@@ -107,7 +108,7 @@ class Batch:
 
     def _directives(self) -> list[Option]:
         given, gpus = dict(self.options), self._gpus_per_node()
-        if given.keys() & {"--wrap", "--array"}:
+        if any(len(name) > 3 and word.startswith(name) for name in given for word in _REFUSED):
             raise InputError("--wrap and --array cannot be used: submit each job to its own --out")
         if self.rank_per_gpu and not gpus:
             raise InputError("--rank-per-gpu needs --gpus-per-node")
@@ -127,7 +128,7 @@ class Batch:
     def script(self) -> str:
         protocol = [f"export SLURM_MPI_TYPE=${{SLURM_MPI_TYPE:-{self.mpi}}}"] * bool(self.mpi)
         srun = (
-            "exec srun --kill-on-bad-exit=1"
+            "exec srun --export=ALL --kill-on-bad-exit=1"
             ' ${SLURM_CPUS_PER_TASK:+--cpus-per-task="$SLURM_CPUS_PER_TASK"}'
         )
         lines = [

@@ -2,8 +2,8 @@
 
 import json
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import reduce
 from operator import xor
 from pathlib import Path
@@ -13,6 +13,7 @@ from hpcmix.cluster.checkpoint import Checkpoints, Manifest, read_manifest
 from hpcmix.cluster.files import writing
 from hpcmix.cluster.jobfile import Order
 from hpcmix.cluster.journal import Journal
+from hpcmix.cluster.lock import locked
 from hpcmix.cluster.replay import Script
 from hpcmix.cluster.result import Result, commit_result, read_result
 from hpcmix.cluster.world import World
@@ -55,11 +56,17 @@ class Directory:
         self.journal = Journal(path)
         self.draft = path / "result.h5.draft"
         self.checkpoints = Checkpoints(path)
+        self.require_held: Callable[[], None] = lambda: None
 
     @classmethod
     def agreed(cls, world: World, path: str | os.PathLike[str]) -> "Directory":
         """Rank 0's, since ranks may have different working directories."""
         return cls(world.on_root(Path(path).expanduser().absolute))
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        with locked(self.path) as self.require_held:
+            yield
 
     def script(self, identity: dict[str, Any]) -> Script:
         """For replaying the run that was made here."""
@@ -86,16 +93,28 @@ class Directory:
 
     def commit(self, result: Result) -> None:
         """Publish the draft. A job's result replaces its own unconverged one."""
+        self.require_held()
         commit_result(self.draft, result)
         stale = result.converged and self.unconverged.exists()
         if stale and read_result(self.unconverged).identity == result.identity:
             with writing(self.unconverged):
                 self.unconverged.unlink()
 
+    def require_settings(self, order: Order) -> None:
+        """What can be told of whose directory it is without reading the inputs."""
+        if self.result.exists() or self.checkpoints.newest_first():
+            with suppress(StorageError):
+                stored = self.journal.read()[0].identity
+                wanted = identity_of(order, [{}]) | {"inputs": stored["inputs"]}
+                if differences := "; ".join(_differences(stored, wanted)):
+                    raise InputError(f"{self.path} holds another job's output ({differences})")
+
     def discard_drafts(self) -> None:
+        self.require_held()
         self.checkpoints.discard()
-        with suppress(OSError):
-            self.draft.unlink()
+        for draft in self.draft, self.journal.draft:
+            with suppress(OSError):
+                draft.unlink()
 
     def resumable(self, identity: dict[str, Any]) -> list[tuple[Path, Manifest | None]]:
         """Every checkpoint, newest first, with its manifest if that is sound."""

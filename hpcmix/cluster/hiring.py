@@ -25,14 +25,20 @@ def present(client: Any) -> list[str]:
     raise ClusterError(f"the Dask client is {client.status}: connect, and run again to go on")
 
 
+def _asked_for(client: Any) -> int:
+    """Of a cluster that this process manages, which may have only just begun to adapt."""
+    adapting = getattr(client.cluster, "_adaptive", None)
+    return max(len(getattr(client.cluster, "plan", ())), getattr(adapting, "minimum", 0))
+
+
 def hire(client: Any, before: Hired | None, seconds: float, heed: Callable[[], None]) -> Hired:
-    """Wait so long for a first worker. After a loss, wait a while for as many as `before`."""
+    """Wait so long for a first worker. Then wait a while for all that were asked for, or lost."""
     start = empty_at = time.monotonic()
     grace, told = min(seconds / 2, _LONGEST_GRACE), False
+    old = before.addresses if before else []  # the scheduler may not yet know of the loss
     while True:
         found, now = present(client), time.monotonic()
-        # The scheduler may not yet know of the loss.
-        whole = not before or (found != before.addresses and len(found) >= len(before.addresses))
+        whole = len(found) >= max(_asked_for(client), len(old)) and found != old
         if found and (whole or now - empty_at >= grace):
             return Hired(client, found)
         if not found:

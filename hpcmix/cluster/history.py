@@ -1,4 +1,4 @@
-"""A run's rounds in bounded memory. When there are too many, neighbours are merged."""
+"""A run's rounds in bounded memory. Beyond a limit, those close in time are merged."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
@@ -58,6 +58,7 @@ class Rounds:
             kind = entry["attempt"], entry["phase"], entry.get("verdict"), len(entry["reports"])
             key = number // span, *kind
             groups[key] = _merged(groups[key], entry) if key in groups else entry
+            groups[key] = {"rounds": 1} | groups[key]  # its place no longer gives its number
         self.entries = list(groups.values())
         self._least_room = 2 * len(self.entries)  # some, such as phases that never recur, remain
 

@@ -73,9 +73,13 @@ class Host:
 
         return collect
 
-    def _work(self, method: str, arguments: tuple[Any, ...]) -> None:
+    def _call(self, call: Any) -> Any:
+        method, arguments = call
+        return getattr(self._runner, method)(*arguments)
+
+    def _work(self, call: Any) -> None:
         try:
-            self._statuses.put(Done(getattr(self._runner, method)(*arguments)))
+            self._statuses.put(Done(self._call(call)))
         except HpcmixError as error:
             self._statuses.put(Failed(error))
         except MemoryError as error:
@@ -85,7 +89,7 @@ class Host:
             self._statuses.put(Failed(ClusterError(f"shard {self._index} failed:\n{trace}")))
 
     def start(self, call: tuple[str, tuple[Any, ...]]) -> Status:
-        self._thread = Thread(target=self._work, args=call, daemon=True)
+        self._thread = Thread(target=self._work, args=[call], daemon=True)
         self._thread.start()
         return self.wait(None)
 

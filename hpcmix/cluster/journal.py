@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass
-from itertools import chain
+from itertools import accumulate, chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -22,32 +22,29 @@ class Heading:
 
 class Journal:
     def __init__(self, out: Path) -> None:
-        self.path = out / "rounds.jsonl"
+        self.path, self.draft = out / "rounds.jsonl", out / "rounds.jsonl.draft"
 
     def _write(self, heading: Heading, entries: Iterable[dict[str, Any]]) -> None:
-        draft = self.path.with_suffix(".jsonl.draft")
         lines = chain([{"format": FORMAT_VERSION} | asdict(heading)], entries)
         with writing(self.path):
-            with draft.open("w", encoding="utf-8") as file:
+            with self.draft.open("w", encoding="utf-8") as file:
                 file.writelines(to_json(line) + "\n" for line in lines)
-            publish(draft, self.path)
+            publish(self.draft, self.path)
 
-    def _first(self, count: int) -> Iterator[dict[str, Any]]:
-        _, entries = self.read()
-        while count > 0 and (entry := next(entries, None)):
-            count -= weight(entry)
-            yield entry
-        if count:
-            raise StorageError(f"{self.path} lacks some rounds")
+    def _lines_for(self, count: int) -> int | None:
+        """Those that hold the first `count` rounds, if the log still has them all."""
+        with suppress(StorageError):
+            for lines, total in enumerate(accumulate(map(weight, self.read()[1])), 1):
+                if total == count:
+                    return lines
+        return None
 
     def begin(self, heading: Heading, rounds: Rounds) -> None:
         """Start from the rounds that a checkpoint holds. Any later ones are to be done again."""
         if self.path.exists():
             self.read()  # someone else's file of this name must not be replaced
-        if rounds.count > len(rounds.entries):
-            with suppress(StorageError):
-                return self._write(heading, self._first(rounds.count))
-        return self._write(heading, rounds.entries)
+        lines = rounds.count > len(rounds.entries) and self._lines_for(rounds.count)
+        self._write(heading, islice(self.read()[1], lines) if lines else rounds.entries)
 
     def add(self, entry: dict[str, Any]) -> None:
         with writing(self.path), self.path.open("a", encoding="utf-8") as file:

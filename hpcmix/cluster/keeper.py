@@ -91,8 +91,13 @@ class Keeper:
         With no `interval`, the state is not fit to be saved. Rank 0 ends by announcing the round.
         """
         world, entry = self._world, self._ledger.rounds.entries[-1]
+
+        def log() -> None:
+            self._directory.require_held()
+            self._directory.journal.add(entry)
+
         with self._storing():
-            world.on_all(lambda: None if world.rank else self._directory.journal.add(entry))
+            world.on_all(lambda: None if world.rank else log())
         if interval is None:
             return
         mine = time.monotonic() - self._saved_at >= interval, self._signals.received
@@ -128,6 +133,7 @@ class Keeper:
 
     def write(self, answer: Answer, converged: bool) -> Result:
         directory, ledger = self._directory, self._ledger
+        self._world.on_root(directory.require_held)
         self.settle()
         with self._storing():
             with ledger.timing("write"):

@@ -9,7 +9,7 @@ import json
 import os
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
@@ -56,7 +56,8 @@ def _require_unchanged(path: Path, claim: dict[str, Any], seconds: float) -> Non
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
+def locked(folder: Path) -> Iterator[Callable[[], None]]:
+    """Yields what raises if another run took over while this one was suspended."""
     path, ended, beats = folder / ".lock", Event(), count()
     me = {"host": socket.gethostname(), "process": os.getpid()}
     with writing(folder):
@@ -70,9 +71,24 @@ def locked(folder: Path) -> Iterator[None]:
             os.fsync(descriptor)
         return claim
 
+    def is_lost() -> bool:
+        nonlocal seen_at
+        if time.monotonic() - seen_at > _SILENCE / 2:
+            # A claim that was never written, as on a full disk, cannot have been replaced.
+            if claimed and not me.items() <= _claim(path).items():
+                return True
+            seen_at = time.monotonic()
+        return False
+
+    def require_held() -> None:
+        if is_lost():
+            raise StorageError(f"another run has taken over {folder} while this one was suspended")
+
     def go_on_beating() -> None:
-        while not ended.wait(_BEAT):
+        nonlocal seen_at
+        while not (ended.wait(_BEAT) or is_lost()):
             beat()
+            seen_at = time.monotonic()
 
     with open(descriptor, "rb"):
         has_lock = _has_lock(path, descriptor)
@@ -80,11 +96,13 @@ def locked(folder: Path) -> Iterator[None]:
             _require_unchanged(path, old, _SILENCE)
         # With no lock, two runs may have come this far together. The later writer stays.
         _require_unchanged(path, beat(), 0 if has_lock else _BEAT / 2)
+        claimed, seen_at = bool(_claim(path)), time.monotonic()
         (heart := Thread(target=go_on_beating, daemon=True)).start()
         try:
-            yield
+            yield require_held
         finally:
             ended.set()
             heart.join()
             with suppress(OSError):
-                os.ftruncate(descriptor, 0)
+                if not is_lost():
+                    os.ftruncate(descriptor, 0)

@@ -15,7 +15,6 @@ from hpcmix.cluster.jobfile import Settings
 from hpcmix.cluster.journal import Heading
 from hpcmix.cluster.keeper import Keeper
 from hpcmix.cluster.ledger import Ledger
-from hpcmix.cluster.lock import locked
 from hpcmix.cluster.meter import Meter
 from hpcmix.cluster.stopping import Signals
 from hpcmix.cluster.team import Ranks
@@ -137,7 +136,7 @@ class Controller:
         if self._out is not None:
             directory, heading = Directory.agreed(world, self._out), self._heading(values)
             signals = self._held.enter_context(Signals(world))
-            world.on_root(lambda: self._held.enter_context(locked(directory.path)))
+            world.on_root(lambda: self._held.enter_context(directory.locked()))
             self._held.callback(self._carried.close)
             world.on_root(lambda: directory.finished(heading.identity))
             team = Ranks(world, self._carried)
@@ -188,7 +187,7 @@ class Controller:
         """After a loop, which may have been left in the middle of a round."""
         self._abandon_step()
         if self._meter and self._meter.taken:
-            self._close_round(self._meter, whole=False)
+            self._close_round(self._meter, saved=False)
         self._meter = None
         if self._undone:
             raise AccuracyError(
@@ -196,8 +195,8 @@ class Controller:
                 "pass stop=True to advance, in place of break"
             )
 
-    def _close_round(self, meter: Meter, whole: bool) -> None:
-        """Unless it is `whole`, a step that was left may have changed the values."""
+    def _close_round(self, meter: Meter, saved: bool) -> None:
+        """It is not `saved` if a step was left half done, or a resumed loop would pass its end."""
         self._meter, mine = None, (meter.report(), self._outlook, time.perf_counter() - self._start)
         reports, outlooks, seconds = zip(*self._world.all_gather(mine), strict=True)
         ledger, self._outlooks = self._ledger, list(outlooks)
@@ -216,7 +215,7 @@ class Controller:
             self._carried.update(self._before)
             self._outlook, self._outlooks = self._first, []
         if self._keeper:
-            self._keeper.keep_round(self._settings.checkpoint_seconds if whole else None)
+            self._keeper.keep_round(self._settings.checkpoint_seconds if saved else None)
 
     def advance(
         self,
@@ -240,7 +239,7 @@ class Controller:
         residual = None if residual is None else float(residual)
         self._look_ahead(self._meter.taken, residual=residual, sites=sites or self._outlook.sites)
         if stop or not self._meter.goes_on(self._outlook):
-            self._close_round(self._meter, whole=True)
+            self._close_round(self._meter, saved=not stop)
         if stop and not self._undone:
             self._outlook = replace(self._outlook, steps_left=0)
         return self._values()

@@ -15,7 +15,6 @@ from hpcmix.cluster.jobfile import Order, read_order
 from hpcmix.cluster.journal import Heading
 from hpcmix.cluster.keeper import Keeper
 from hpcmix.cluster.ledger import Ledger, Progress
-from hpcmix.cluster.lock import locked
 from hpcmix.cluster.result import Result
 from hpcmix.cluster.startup import assemble
 from hpcmix.cluster.stopping import Signals
@@ -50,10 +49,11 @@ class _Run:
     signals: Signals
     held: ExitStack
     _locked: bool = field(default=False, init=False)
+    _shaken: bool = field(default=False, init=False)
 
     def _lock(self) -> None:
         if not self._locked:
-            self.world.on_root(lambda: self.held.enter_context(locked(self.directory.path)))
+            self.world.on_root(lambda: self.held.enter_context(self.directory.locked()))
         self._locked = True
 
     def _with_team(self, team: Team, device: str, ledger: Ledger) -> Result:
@@ -76,7 +76,9 @@ class _Run:
             resumed = keeper.resume()
 
         def after_round(state: Progress) -> None:
-            keeper.keep_round(settings.checkpoint_seconds, lambda: self.progress(state))
+            # After a loss, save at once: workers that met a time limit tend to go together.
+            interval, self._shaken = 0 if self._shaken else settings.checkpoint_seconds, False
+            keeper.keep_round(interval, lambda: self.progress(state))
 
         answer = solve(world, team, settings.tolerance, ledger, resumed, after_round)
         return _concluded(keeper, answer, settings.tolerance)
@@ -102,7 +104,7 @@ class _Run:
                 return self._once(workers, hired)
             except WorkerLostError as error:
                 loss = str(error)
-            self.signals.deferring = False
+            self.signals.deferring, self._shaken = False, True
             self.signals.heed()
             marks.append(world.on_root(self.directory.checkpoints.newest_first))
             if marks.count(marks[-1]) >= _MOST_LOSSES:

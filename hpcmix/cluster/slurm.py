@@ -4,12 +4,14 @@ import logging
 import os
 import re
 import subprocess
+import time
 
 from hpcmix.core.errors import ClusterError
 
 REQUEUES = "HPCMIX_REQUEUES"
 """The variable that says how often a job may be requeued."""
 
+_TRIES, _PATIENCE = 3, 8  # seconds
 _log = logging.getLogger("hpcmix")
 
 
@@ -36,24 +38,31 @@ def mpi_protocol(library: str | None) -> str | None:
     return "pmix" if "Open MPI" in library else "pmi2"
 
 
-def _was_cancelled(job: str) -> bool:
-    """Slurm sends the same SIGTERM for that, for a time limit and for preemption."""
-    fields = "--Format=State:|,Reason:|,PreemptTime:|"
-    state, reason, preempted, *_ = slurm("squeue", "-h", "-t", "all", "-j", job, fields).split("|")
-    return state != "RUNNING" and reason != "TimeLimit" and not re.match(r"\d", preempted)
+def _requeue(job: str, most: int) -> None:
+    fields = "--Format=State:|,Reason:|,PreemptTime:|,RestartCnt:|"
+    said = slurm("squeue", "-h", "-t", "all", "-j", job, fields, seconds=_PATIENCE)
+    state, reason, preempted, restarts, *_ = said.split("|")
+    done = int(os.environ.get("SLURM_RESTART_COUNT", 0))
+    # Slurm sends the same SIGTERM for scancel, for a time limit and for preemption.
+    cancelled = state != "RUNNING" and reason != "TimeLimit" and not re.match(r"\d", preempted)
+    if int(restarts) > done:
+        _log.warning("job %s is back in the queue", job)
+    elif done >= most and not cancelled:
+        _log.warning("job %s is not requeued: %s allows no more than %d", job, REQUEUES, most)
+    elif not cancelled:
+        _log.warning("requeueing job %s (%d of at most %d)", job, done + 1, most)
+        slurm("scontrol", "requeue", job, seconds=_PATIENCE)
 
 
 def requeue() -> None:
-    """If this is a batch job that allows it, and is not its owner who ended it."""
+    """If this is a batch job that allows it, and it is not its owner who ended it."""
     job, most = os.environ.get("SLURM_JOB_ID"), os.environ.get(REQUEUES, "")
     if not (job and most.isdecimal()):
         return
-    try:
-        if _was_cancelled(job):
-            return
-        if (done := int(os.environ.get("SLURM_RESTART_COUNT", 0))) >= int(most):
-            raise ClusterError(f"{REQUEUES} allows no more than {most} requeues")
-        _log.warning("requeueing job %s (%d of at most %s)", job, done + 1, most)
-        slurm("scontrol", "requeue", job)
-    except ClusterError as error:
-        _log.warning("job %s is not requeued: %s", job, error)
+    for left in reversed(range(_TRIES)):  # a busy controller may not answer
+        try:
+            return _requeue(job, int(most))
+        except (ClusterError, ValueError) as error:
+            if not left:
+                _log.warning("job %s is not requeued: %s", job, error)
+            time.sleep(bool(left))

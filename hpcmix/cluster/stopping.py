@@ -27,7 +27,7 @@ class Signals:
 
     def _note(self, number: int, _: object) -> None:
         impatient = self.received and time.monotonic() - self._received_at > _ECHO
-        if number == signal.SIGINT and (impatient or not self.deferring):
+        if self._before[number] is signal.default_int_handler and (impatient or not self.deferring):
             raise KeyboardInterrupt
         if not self.received:
             self.received, self._received_at = number, time.monotonic()

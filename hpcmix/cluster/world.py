@@ -50,9 +50,15 @@ class World:
     @classmethod
     def launched(cls) -> "World":
         """The world that this process was started in. MPI is imported only under a launcher."""
+        from importlib.metadata import distributions
+
         size = _from_launcher(_SIZE_VARIABLES)
         if size == 1 or (size is None and "PMIX_RANK" not in os.environ):
             return cls()
+        if "SLURM_STEP_ID" in os.environ and any(distributions(name="mpich")):
+            # Over UCX, that wheel pads its address with stray memory. About one launch in ten then
+            # has a line too long for Slurm's PMI, and fails.
+            os.environ.setdefault("MPIR_CVAR_CH4_NETMOD", "ofi")
         try:
             from mpi4py import MPI
         except (ImportError, RuntimeError) as error:

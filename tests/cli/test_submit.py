@@ -73,6 +73,7 @@ def test_the_shell_passes_users_text_on_unchanged(tmp_path, monkeypatch):
         (["density", "stray"], "'stray' is neither an option"),
         (["-p", "gpu", "density"], "JOB must come before -p"),
         (["density", "--wrap", "true"], "--wrap"),
+        (["density", "--arr=1-3"], "--array"),
         (["density", "--rank-per-gpu"], "needs --gpus-per-node"),
         (["density", "--set", "tolerence=1"], "did you mean tolerance"),
         (["eigs", "--set", "matrix=absent.npy", "--set", "count=1"], "absent.npy: no such file"),
@@ -82,6 +83,12 @@ def test_what_could_not_work_is_refused_before_it_queues(tmp_path, arguments, me
     done = invoke("submit", *arguments, "--dry-run")
     assert (done.exit_code, done.stdout) == (1, "")
     assert message in done.stderr
+
+
+def test_another_jobs_directory_is_refused_before_it_queues():
+    assert invoke("run", "nbody").exit_code == 0
+    assert "--set steps=10" in script("nbody", "--set", "steps=10")
+    assert "steps = 10 there and 9 here" in invoke("submit", "nbody", "--set", "steps=9").stderr
 
 
 def test_submitting_without_slurm_says_so(tmp_path):

@@ -73,6 +73,14 @@ def test_a_run_goes_on_with_the_workers_that_remain_or_replace_one(
     assert trial.error() <= TOLERANCE
 
 
+def test_a_job_that_workers_cannot_import_is_an_error(tmp_path, monkeypatch):
+    (tmp_path / "only_here.py").write_text("import hpcmix\nclass Mine(hpcmix.Nbody): pass")
+    with private(1) as client:
+        monkeypatch.syspath_prepend(tmp_path)
+        with pytest.raises(hpcmix.ClusterError, match=r"cannot import.*only_here"):
+            hpcmix.run("only_here:Mine", out=tmp_path / "out", client=client)
+
+
 def test_a_client_with_no_workers_is_not_waited_for_long(tmp_path):
     with private(0) as client, pytest.raises(hpcmix.ClusterError, match="has no workers"):
         hpcmix.run("density", out=tmp_path, client=client, wait_seconds=0.2)

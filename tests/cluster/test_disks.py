@@ -102,6 +102,18 @@ def test_a_run_on_another_node_counts_only_while_it_is_alive(tmp_path, monkeypat
     assert hpcmix.run("nbody", out=tmp_path).converged
 
 
+def test_a_run_that_was_taken_over_while_suspended_writes_no_more(tmp_path, monkeypatch):
+    monkeypatch.setattr(lock, "_BEAT", 99)
+    monkeypatch.setattr(lock, "_SILENCE", 0)
+    theirs = '{"host": "elsewhere", "process": 1, "beat": 0}'
+    with pytest.raises(hpcmix.StorageError, match="taken over"):
+        hpcmix.run(
+            "nbody", out=tmp_path, progress=lambda _: (tmp_path / ".lock").write_text(theirs)
+        )
+    assert (tmp_path / ".lock").read_text() == theirs
+    assert len((tmp_path / "rounds.jsonl").read_text().splitlines()) == 2
+
+
 def test_steps_go_on_while_a_checkpoint_is_written_and_do_not_change_it(
     tmp_path, monkeypatch, device
 ):

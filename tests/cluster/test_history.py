@@ -10,6 +10,7 @@ import hpcmix
 from hpcmix.cli.report.page import write_report
 from hpcmix.cli.summary import steps_taken
 from hpcmix.cluster import history
+from hpcmix.cluster.files import publish
 from hpcmix.core.arrays import to_host
 
 
@@ -32,16 +33,29 @@ def logged(out):
     return [json.loads(line) for line in (out / "rounds.jsonl").read_text().splitlines()[1:]]
 
 
+def fail_once(errors, action):
+    def failing(*arguments):
+        if errors:
+            raise errors.pop()
+        action(*arguments)
+
+    return failing
+
+
 def total(rounds, key):
     return sum(entry["reports"][0][key] for entry in rounds)
 
 
 @pytest.mark.parametrize("log_is_lost", [False, True])
-def test_a_long_run_keeps_few_rounds_with_the_right_totals(tmp_path, log_is_lost):
+def test_a_long_run_keeps_few_rounds_with_the_right_totals(tmp_path, monkeypatch, log_is_lost):
     job, out = hpcmix.Nbody(**hpcmix.Nbody.example() | {"steps": 90}), tmp_path / "out"
     with pytest.raises(KeyboardInterrupt):
         hpcmix.run(job, out=out, tolerance=1e-4, **stop_at(60))
     write_report(out, tmp_path / "page.html")
+    with monkeypatch.context() as patch:  # a failed copy must not give way to the merged rounds
+        patch.setattr("hpcmix.cluster.journal.publish", fail_once([OSError("full")], publish))
+        with pytest.raises(hpcmix.StorageError, match="full"):
+            hpcmix.run(job, out=out, tolerance=1e-4)
     if log_is_lost:
         (out / "rounds.jsonl").unlink()
     result = hpcmix.run(job, out=out, tolerance=1e-4)

@@ -121,6 +121,16 @@ def test_stopping_waits_for_a_round_that_stands_whoever_follows_the_plan():
     assert control.rounds[0]["verdict"] == "rolled back"
 
 
+def test_a_loop_that_is_run_again_does_not_pass_its_stop(tmp_path):
+    for _ in range(2):
+        options = {"out": tmp_path, "inputs": [], "checkpoint_seconds": 0}
+        with hpcmix.Controller(None, 1e-6, **options) as control:
+            x = control.resume(0)
+            for _ in control.steps(50):
+                x = control.advance(x + 1, stop=x + 1 >= 10)
+        assert x == 10
+
+
 def test_products_that_are_not_listed_are_as_good_as_fp64_in_every_entry():
     a = 10.0 ** -(3 * abs(np.arange(20) - np.arange(20)[:, None]))
     with hpcmix.Controller(None, 1e-3, sites={"rough": hpcmix.Kept()}, method="crt") as control:

@@ -84,7 +84,7 @@ def test_one_shards_failure_ends_every_process(tmp_path, ranks, workers, fate, m
     settings = CPU if fate == "raise" else ""
     job = job_file(tmp_path, "tests.cluster.jobs:Doomed", settings, **LATTICE)
     arguments = "-m", "hpcmix", "run", job, "--out", tmp_path, "--workers", workers
-    with started(*arguments, ranks=ranks, env={"DOOM": f"3 1 {fate}"}) as process:
+    with started(*arguments, ranks=ranks, env={"DOOM": f"0 1 {fate}"}) as process:
         family = set()
         while process.poll() is None:
             family.update(psutil.Process(process.pid).children(recursive=True))

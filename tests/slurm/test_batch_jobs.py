@@ -10,6 +10,9 @@ from tests.cluster.trials import TOLERANCE, Trial
 from tests.support import ROOT, relative_error, stored, until
 
 
+EXPORTED = "PATH,PYTHONPATH,SLURM_CONF,FI_TCP_IFACE,FI_SOCKETS_IFACE"
+
+
 def submit(slurm, trial, *options, **where):
     said = slurm("hpcmix", "submit", trial.job, "--out", trial.out, *options, **where)
     return re.fullmatch(r"Submitted batch job (\d+)", said)[1]
@@ -43,14 +46,14 @@ def test_a_job_is_warned_of_its_time_limit_saves_and_is_requeued(slurm, tmp_path
 
 def test_requeues_are_bounded(slurm, tmp_path):
     trial = Trial.made(tmp_path, pause=0.2)
-    job = submit(slurm, trial, "--nodes", 2, "--requeues", 1)
+    job = submit(slurm, trial, "--nodes", 2, "--requeues", 1, "--export", EXPORTED)
     trial.wait_for_a_round()
     slurm("scancel", "--signal=USR1", "--batch", job)
     slurm.hurry(job, restarts=1)
     trial.wait_for_a_round()
     slurm("scancel", "--signal=USR1", job)
     assert slurm.outcome(job) == "FAILED"
-    assert "allows no more than 1 requeues" in log_of(trial, job)
+    assert "allows no more than 1" in log_of(trial, job)
     assert len(trial.checkpoints) == 2
 
 
@@ -64,6 +67,7 @@ def test_a_preempted_job_comes_back_and_a_cancelled_one_does_not(slurm, tmp_path
     trial.wait_for_a_round()
     slurm("scancel", job)
     assert slurm.outcome(job) == "CANCELLED"
+    assert "not requeued" not in log_of(trial, job)
     first, second = map(int, re.findall(r"SIGTERM, with a .* step (\d+)", log_of(trial, job)))
     assert first < second == hpcmix.run(trial.job, out=trial.out, pause=0).resumed_at
     assert trial.error() <= TOLERANCE

@@ -37,8 +37,20 @@ def test_a_private_cluster_of_jobs_goes_on_after_one_is_cancelled(slurm, tmp_pat
 
 def test_a_job_that_ends_before_a_worker_joins_leaves_nothing_behind(slurm, tmp_path):
     trial = Trial.made(tmp_path, "Density", pause=0)
-    options = "--workers", 3, "--sbatch=--exclusive", "--wait", 2
+    options = "--workers", 3, "--sbatch=--exclusive", "--wait", 20
     slurm(*script(trial, *options), cwd=tmp_path, env=trial.mark)
     assert read_result(trial.out / "result.h5").shards < 3
     assert trial.error() <= TOLERANCE
     until(lambda: not (slurm("squeue", "-h") or trial.processes()), 30)
+
+
+def test_a_refused_or_terminated_script_leaves_no_job_and_no_key(slurm, tmp_path):
+    trial = Trial.made(tmp_path)
+    said = slurm(*script(trial, "--sbatch=--partition=none"), cwd=tmp_path, fails=True)
+    assert "invalid partition" in said
+    with slurm.start(*script(trial, "--sbatch=--hold"), cwd=tmp_path, env=trial.mark) as process:
+        until(lambda: len(slurm("squeue", "-h").splitlines()) == 2)
+        trial.processes("^python")[0].terminate()
+        process.communicate(timeout=30)
+    assert not slurm("squeue", "-h")
+    assert not list(tmp_path.glob(".dask-jobqueue*"))
