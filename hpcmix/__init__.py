@@ -36,10 +36,14 @@ if TYPE_CHECKING:
     from hpcmix.control.bisection import Bisecting, bisect
     from hpcmix.control.sweep import Trial, sweep
     from hpcmix.control.tuning.tuned import Tuned, tune
+    from hpcmix.functions import density, eigs
     from hpcmix.io.arrays import load
     from hpcmix.kernels.convert import convert
     from hpcmix.kernels.kernel import Kernel, kernel
     from hpcmix.kernels.language import atomic_add, loop, sum
+    from hpcmix.products.einsum import einsum, tensordot
+    from hpcmix.products.operator import linear_operator
+    from hpcmix.products.solve import solve
     from hpcmix.solvers.density import Density
     from hpcmix.solvers.eigs import Eigs
     from hpcmix.solvers.hotspot import Hotspot
@@ -62,10 +66,14 @@ _LAZY = {
     "control.bisection": ("Bisecting", "bisect"),
     "control.sweep": ("Trial", "sweep"),
     "control.tuning.tuned": ("Tuned", "tune"),
+    "functions": ("density", "eigs"),
     "io.arrays": ("load",),
     "kernels.convert": ("convert",),
     "kernels.kernel": ("Kernel", "kernel"),
     "kernels.language": ("atomic_add", "loop", "sum"),
+    "products.einsum": ("einsum", "tensordot"),
+    "products.operator": ("linear_operator",),
+    "products.solve": ("solve",),
     "solvers.density": ("Density",),
     "solvers.eigs": ("Eigs",),
     "solvers.hotspot": ("Hotspot",),
@@ -111,9 +119,13 @@ __all__ = [
     "atomic_add",
     "bisect",
     "convert",
+    "density",
+    "eigs",
+    "einsum",
     "exponent_span",
     "gemm",
     "kernel",
+    "linear_operator",
     "load",
     "loop",
     "matmul",
@@ -123,8 +135,10 @@ __all__ = [
     "private_cluster",
     "record",
     "run",
+    "solve",
     "sum",
     "sweep",
+    "tensordot",
     "tune",
 ]
 
@@ -132,7 +146,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     for module, names in _LAZY.items():
         if name in names:
-            return getattr(import_module(f"hpcmix.{module}"), name)
+            return globals().setdefault(name, getattr(import_module(f"hpcmix.{module}"), name))
     raise AttributeError(f"module 'hpcmix' has no attribute {name!r}")
 
 

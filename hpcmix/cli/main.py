@@ -171,6 +171,9 @@ def bench(
     jobs: Annotated[
         bool, typer.Option("--jobs", help="Time eigs, density and nbody to solution instead.")
     ] = False,
+    libraries: Annotated[
+        bool, typer.Option("--libraries", help="Time einsum, solve and others' arrays instead.")
+    ] = False,
     balance: Annotated[
         bool, typer.Option("--balance", help="Try the controller on unequal ranks instead.")
     ] = False,
@@ -196,7 +199,8 @@ def bench(
     from hpcmix.cli.bench.tuning.table import tuning_tables
 
     with _reported():
-        lines = benchmark(size, only or [], hamiltonian, occupied, seconds, jobs)
+        kind: Any = "libraries" if libraries else "jobs" if jobs else "products"
+        lines = benchmark(size, only or [], hamiltonian, occupied, seconds, kind)
         if kernels or tuning:
             lines = chain(
                 kernel_tables(only or [], seconds) if kernels else (),

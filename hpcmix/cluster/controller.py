@@ -6,12 +6,15 @@ step under a plan -> reports -> gather -> rebalance -> next plan
 import math
 import time
 from collections.abc import Callable, Sequence
+from contextlib import closing
 
 from hpcmix.cluster.job import Answer
+from hpcmix.cluster.jobfile import Order
 from hpcmix.cluster.ledger import Ledger, Progress
-from hpcmix.cluster.team import Team
+from hpcmix.cluster.team import Solo, Team
 from hpcmix.cluster.world import World
 from hpcmix.control.balance.outlook import Outlook
+from hpcmix.core.errors import AccuracyError
 
 
 def _step_to_the_end(
@@ -53,3 +56,17 @@ def solve(
             return answer
         with ledger.timing("setup"):
             outlooks = team.call("again")
+
+
+def solve_alone(order: Order, gpu: bool) -> tuple[Answer, Ledger]:
+    """In this thread and with no files. The answer has its values, and has passed its check."""
+    team, settings = Solo(), order.settings
+    ledger = Ledger.opened(settings.tolerance, settings.method)
+    with closing(team):
+        with ledger.timing("load"):
+            team.call("connect", team.size, gpu, None)
+            team.call("load", order)
+        answer = solve(World(), team, settings.tolerance, ledger)
+        if not answer.error <= settings.tolerance:
+            raise AccuracyError(answer.obstacle)
+        return team.call("answer")[0], ledger

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from hpcmix.core.arrays import Array, runs
+from hpcmix.core.arrays import Array, on_gpu, runs
 from hpcmix.core.errors import InputError
 from hpcmix.io.arrays import Stored
 
@@ -30,7 +30,7 @@ def _digest(rows: npt.NDArray[Any], first: int) -> int:
 
 def _require_finite(label: str, rows: npt.NDArray[Any], first: int) -> None:
     if not (finite := np.isfinite(rows)).all():
-        row, column = np.unravel_index(finite.argmin(), finite.shape)
+        row, column = np.unravel_index(int(finite.argmin()), finite.shape)
         raise InputError(
             f"{label} holds {rows[row, column]} at row {first + row + 1}, "
             f"column {column + 1} (counting from 1)"
@@ -41,6 +41,9 @@ def read_rows(label: str, stored: Stored, rows: slice, xp: ModuleType) -> tuple[
     """Some rows of a finite matrix, in FP64 or its complex type, and their digest."""
     dtype = np.dtype(complex if stored.array.dtype.kind == "c" else float)
     count, width = rows.stop - rows.start, stored.shape[1]
+    if on_gpu(stored.array):  # only plain functions give these, and they store nothing
+        _require_finite(label, local := stored.array[rows].astype(dtype, "C"), rows.start)
+        return local, 0
     if xp is np:
         stored.require_room(rows, dtype)
     local = xp.empty((count, width), dtype)

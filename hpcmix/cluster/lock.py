@@ -59,7 +59,7 @@ def _require_unchanged(path: Path, claim: dict[str, Any], seconds: float) -> Non
 def locked(folder: Path) -> Iterator[Callable[[], None]]:
     """Yields what raises if another run took over while this one was suspended."""
     path, ended, beats = folder / ".lock", Event(), count()
-    me = {"host": socket.gethostname(), "process": os.getpid()}
+    me, claimed, seen_at = {"host": socket.gethostname(), "process": os.getpid()}, False, 0.0
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)

@@ -20,6 +20,7 @@ from hpcmix.cluster.files import (
 from hpcmix.cluster.row_matrix import RowMatrix
 from hpcmix.core.arrays import to_host
 from hpcmix.core.errors import StorageError
+from hpcmix.core.transfer import moved
 from hpcmix.io.arrays import open_hdf5
 
 _ACCOUNT = "hpcmix"
@@ -74,7 +75,7 @@ def write_values(draft: Path, values: dict[str, Any], first: bool) -> None:
         for name, value in values.items():
             if isinstance(value, RowMatrix):
                 dataset = file.require_dataset(name, value.shape, value.local.dtype)
-                dataset[value.rows] = to_host(value.local)
+                dataset[value.rows] = moved(value.local, gpu=False)
             elif first:
                 file[name] = to_host(value)
 

@@ -122,6 +122,9 @@ class Runner(shard_file.Saver):
             self._answer = self._solver.finish()
         return replace(self._answer, values=dict.fromkeys(self._answer.values))
 
+    def answer(self) -> Answer | None:
+        return self._answer
+
     def write_result(self, draft: Path, turn: int) -> None:
         if turn == self._index and self._answer:
             result.write_values(draft, self._answer.values, first=turn == 0)

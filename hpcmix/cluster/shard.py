@@ -13,7 +13,7 @@ import numpy.typing as npt
 from hpcmix.cluster.exchange import Exchange
 from hpcmix.cluster.loading import read_rows
 from hpcmix.cluster.row_matrix import RowMatrix
-from hpcmix.core.arrays import Array, Floats, to_host
+from hpcmix.core.arrays import Array, Floats, on_gpu, to_host
 from hpcmix.core.errors import InputError
 from hpcmix.core.record import Call
 from hpcmix.io.arrays import Stored, open_array
@@ -26,7 +26,7 @@ def _squared(name: str, stored: Stored) -> Stored:
         return stored
     if (side := math.isqrt(count)) ** 2 != count:
         raise InputError(f"{name} is a column of {count} values, which is not a square grid")
-    return Stored(stored.label, stored.read().reshape(side, side))
+    return stored.reshaped(side, side)
 
 
 @dataclass
@@ -97,7 +97,7 @@ class Shard:
         It may be complex unless it must be `real`. A `grid` that is a single column of n² values
         is taken as n rows of n.
         """
-        in_memory = isinstance(source, np.ndarray)
+        in_memory = isinstance(source, np.ndarray) or on_gpu(source)
         with nullcontext(Stored(name, source)) if in_memory else open_array(str(source)) as found:
             stored = _squared(name, found) if grid else found
             label, shape = name if in_memory else f"{name} ({source})", stored.shape

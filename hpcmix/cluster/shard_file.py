@@ -20,6 +20,7 @@ from hpcmix.control.bisection import Bisecting
 from hpcmix.control.tuning.tuned import Tuned
 from hpcmix.core.arrays import Array, on_gpu, runs
 from hpcmix.core.errors import InputError
+from hpcmix.core.transfer import moved
 
 _RUN_BYTES = 1 << 26
 
@@ -67,7 +68,7 @@ def _snapshot(value: Any) -> tuple[Array, dict[str, int]]:
     if isinstance(value, RowMatrix):
         place = {"first_row": value.rows.start, "total_rows": value.total_rows}
         return _snapshot(value.local)[0], place
-    return value.get() if on_gpu(value) else np.array(value), {}
+    return moved(value, gpu=False) if on_gpu(value) else np.array(value), {}
 
 
 class Saver:

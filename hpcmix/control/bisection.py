@@ -89,7 +89,7 @@ class Bisecting:
             self._search = Search(**progress["search"])
             self._best = self._kernel.using(self.split)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> None:
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self.finished:
             return self._best(*args, **kwargs)
         self.step(Rehearsal(self._kernel, self._kernel.arguments(*args, **kwargs), self.metric))

@@ -30,6 +30,7 @@ _BANNER = re.compile(
     re.I,
 )
 _COMMENT = re.compile(r"^[ \t]*%.*", re.M)
+_TYPED = 8  # characters; a longer number was hardly typed by hand
 _ZEROS = bytes.maketrans(b"123456789", b"000000000")
 
 
@@ -75,6 +76,12 @@ def _read_header(path: Path) -> _Header:
     return _Header(storage, field, symmetry, sizes, number)
 
 
+def _is_cut_short(forms: list[bytes]) -> bool:
+    """Whether a program wrote these lines, and none ends in a number of the last one's form."""
+    *others, last = (form.split()[-1].lstrip(b"+-") for form in forms[-1000:] if form.strip())
+    return last not in others and max(map(len, others), default=0) > _TYPED
+
+
 def _checked_text(path: Path, header: _Header) -> io.BytesIO:
     """SciPy reads "1,5" as 1, and fills a short triangle with zeros."""
     numbers = [_INTEGER] * (2 if header.storage == "coordinate" else 0) + _FIELDS[header.field][1]
@@ -97,8 +104,8 @@ def _checked_text(path: Path, header: _Header) -> io.BytesIO:
             )
             raise bad_line(path, first + at, piece.split("\n")[at], problem)
         found += len(forms) - sum(forms.count(form) for form in distinct if not form.strip())
-        if forms[-1][-1:].strip() and found == header.entries:
-            problem = "has no line end, so its last number may be truncated; if not, add one"
+        if forms[-1][-1:].strip() and found == header.entries and _is_cut_short(forms):
+            problem = "has no line end and looks truncated; if it is whole, add the line end"
             raise bad_line(path, first + len(forms) - 1, piece.rpartition("\n")[2], problem)
         text.write(data.replace(b"+", b""))
     if found != header.entries:

@@ -10,7 +10,7 @@ import numpy as np
 
 from hpcmix.core.arrays import on_gpu
 from hpcmix.core.errors import InputError
-from hpcmix.core.foreign import adopt
+from hpcmix.core.foreign import adopt, is_lazy
 from hpcmix.core.snapshot import Snapshot, contents
 from hpcmix.kernels.ir import WIDE_INT
 from hpcmix.kernels.signature import (
@@ -42,7 +42,7 @@ def plain(name: str, value: Any) -> Any:
         return bool(value)
     if isinstance(value, Real):
         return int(value) if isinstance(value, Integral) else float(value)
-    if hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__"):
+    if is_lazy(value) or hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__"):
         return adopt(name, value)
     if _is_constant(value):
         return value

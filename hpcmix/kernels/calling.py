@@ -10,6 +10,7 @@ import numpy as np
 from hpcmix.core.arrays import on_gpu
 from hpcmix.core.devices import require_cupy
 from hpcmix.core.errors import InputError
+from hpcmix.core.foreign import note_written, require_writable, visiting
 from hpcmix.core.plan import Plan, current_plan
 from hpcmix.core.snapshot import Snapshot, contents
 from hpcmix.kernels.arguments import HOST, Described, describe, overlapping, plain
@@ -17,6 +18,8 @@ from hpcmix.kernels.building import defined_at
 from hpcmix.kernels.definition import Definition
 from hpcmix.kernels.moving import moved, restore
 from hpcmix.kernels.signature import Overlaps
+
+_OWN = np.ndarray, float, int
 
 
 class Site(NamedTuple):
@@ -66,12 +69,29 @@ def call(
     launch: Callable[[Site], None],
 ) -> None:
     given = definition.in_order(args, kwargs)
-    values, snapshots, borrowed = list(map(plain, definition.names, given)), {}, False
-    if any(map(is_not, given, values)):
-        snapshots = {at: each for at, each in enumerate(given) if isinstance(each, Snapshot)}
-        borrowed = sum(map(on_gpu, values)) > sum(
-            map(on_gpu, [*given, *map(contents, snapshots.values())])
-        )
+    if all(type(value) in _OWN or on_gpu(value) for value in given):
+        return _call(definition, list(given), {}, launch)
+    snapshots = {at: each for at, each in enumerate(given) if isinstance(each, Snapshot)}
+    unwrapped = [contents(each) if at in snapshots else each for at, each in enumerate(given)]
+    with visiting(unwrapped, current_plan().sync):
+        values, written = list(map(plain, definition.names, given)), []
+        if any(map(is_not, unwrapped, values)):
+            site = _site(definition, values, snapshots)
+            program = definition.bind(site.described, site.shared).program
+            arguments = enumerate(program.signature.arguments)
+            written = [at for at, one in arguments if one.same_as in program.written]
+        for at in written:
+            require_writable(definition.names[at], given[at])
+            note_written(given[at])
+        _call(definition, values, snapshots, launch)
+
+
+def _call(
+    definition: Definition,
+    values: list[Any],
+    snapshots: dict[int, Snapshot],
+    launch: Callable[[Site], None],
+) -> None:
     site = _site(definition, values, snapshots)
     if site.plan.device == ("gpu" if site.device == HOST else "cpu"):
         program = definition.bind(site.described, site.shared).program
@@ -81,5 +101,3 @@ def call(
             restore(values[at], copies[at])
     else:
         _on_its_device(site, launch)
-    if borrowed and site.plan.sync:  # another library would not wait for its arrays
-        require_cupy().cuda.get_current_stream().synchronize()

@@ -7,6 +7,7 @@ from typing import Any, get_args, overload
 
 from hpcmix.core.checks import check_choice
 from hpcmix.core.errors import InputError
+from hpcmix.core.foreign import is_lazy
 from hpcmix.core.record import KernelCall, open_logs, stopwatch
 from hpcmix.core.split import COMPUTE, Compute, Math, Split
 from hpcmix.kernels.arguments import describe, layouts_of, overlapping, plain
@@ -22,7 +23,7 @@ _FP64, _ANY_TILING = Split(), Tiling()
 
 
 class Kernel:
-    """A function of one index, which a call runs for every index. It returns nothing."""
+    """A function of one index, which a call runs for every index."""
 
     def __init__(
         self, definition: Definition, split: Split | None = None, tiling: Tiling = _ANY_TILING
@@ -77,8 +78,12 @@ class Kernel:
             for log in logs:
                 log.append(entry)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> None:
-        call(self.definition, args, kwargs, self._launch)
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if "dask.array" in sys.modules and any(map(is_lazy, (*args, *kwargs.values()))):
+            from hpcmix.kernels.lazy import lazy_call
+
+            return lazy_call(self, self.definition, self.definition.in_order(args, kwargs))
+        return call(self.definition, args, kwargs, self._launch)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         name = self.definition.function.__name__

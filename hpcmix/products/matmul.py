@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from hpcmix.core.arrays import Array, namespace, on_gpu, packed, same_view, to_host
+from hpcmix.core.arrays import Array, namespace, on_gpu, packed, same_view
 from hpcmix.core.devices import require_cupy
 from hpcmix.core.errors import InputError
+from hpcmix.core.foreign import adopt, is_lazy, note_written, require_writable, visiting
 from hpcmix.core.plan import Bound, Method, Plan, current_plan
 from hpcmix.core.record import open_logs, stopwatch
+from hpcmix.core.transfer import moved
 from hpcmix.products.arguments import as_operand, as_scalar, check_out, place, result_shape
 from hpcmix.products.batches import without_repeats
 from hpcmix.products.choice import Request
@@ -23,6 +25,7 @@ from hpcmix.products.dispatch import (
     multiply,
     suspected_symmetry,
 )
+from hpcmix.products.offload import offloaded, product_pays
 from hpcmix.products.prepared import Prepared, unwrapped
 from hpcmix.products.recording import enter
 from hpcmix.products.route import Route, backend_of, route
@@ -64,7 +67,7 @@ def _at_once(a: Any, b: Any, out: Any, plan: Plan, firm: bool) -> Array | None:
     if plan.device != "auto" or not plan.sync or open_logs():
         return None
     request = _request(plan, firm)
-    if (way := _plain_route(a, b, out, request)) is None:
+    if (way := _plain_route(a, b, out, request)) is None or way.heavy:
         return None
     suspected = way.native and suspected_symmetry(way, a, b)
     if way.native and not suspected:
@@ -75,12 +78,6 @@ def _at_once(a: Any, b: Any, out: Any, plan: Plan, firm: bool) -> Array | None:
     if not suspected or mirrored_at_once(way, a, b, out, suspected) is None:
         multiply(way, Task(a, b, (None, None), 1, 0), out, request)
     return out
-
-
-def _moved(array: Array, gpu: bool) -> Array:
-    if on_gpu(array) == gpu:
-        return array
-    return require_cupy().asarray(array) if gpu else to_host(array)
 
 
 def _check_workspace(plan: Plan, task: Task, out: Array, home: bool) -> None:
@@ -119,9 +116,35 @@ def _pair(a: Any, b: Any) -> tuple[Array, Array, tuple[int, ...]]:
     return a, b, result_shape(a.shape, b.shape)
 
 
-def _general(task: Task, out: Array | None, plan: Plan, firm: bool, name: str | None) -> Array:
-    (given_a, kept_a), (given_b, kept_b) = unwrapped(task.a, 0), unwrapped(task.b, 1)
-    a, b, shape = _pair(given_a, given_b)
+def _wants_gpu(a: Array, b: Array, plan: Plan, request: Request) -> bool:
+    if plan.device != "auto":
+        return plan.device == "gpu"
+    if on_gpu(a) or not plan.sync:
+        return on_gpu(a)
+    way = route(None, a.shape, b.shape, a.dtype, b.dtype, request)
+    return way.heavy and product_pays(a, b, way.dtype)
+
+
+def _on_device(task: Task, out: Array, gpu: bool, plan: Plan, request: Request) -> Outcomes:
+    """With whole copies, if the arrays are elsewhere."""
+    a, b, home = task.a, task.b, on_gpu(out)
+    turned = gpu != home and a.ndim == b.ndim == 2 and same_view(a, b.T)
+    a = moved(without_repeats(a), gpu)
+    b = a.T if turned else moved(without_repeats(b), gpu)
+    way = route(a.data.device_id if gpu else None, a.shape, b.shape, a.dtype, b.dtype, request)
+    task, xp = task._replace(a=a, b=b), way.backend.xp
+    result = moved(out, gpu) if task.beta or gpu == home else xp.empty(out.shape, out.dtype)
+    if plan.workspace is not None or not plan.sync:
+        _check_workspace(plan, task, result, home)
+    outcomes = _in_workspace(way, task, result, plan, request)
+    if result is not out:
+        namespace(out).copyto(out, moved(result, home))
+    return outcomes
+
+
+def _own(task: Task, out: Array | None, plan: Plan, firm: bool, name: str | None) -> Array:
+    """Its result is a NumPy or CuPy array, whatever the operands are."""
+    a, b, shape = _pair(task.a, task.b)
     dtype, home = np.result_type(a.dtype, b.dtype), on_gpu(a)
     alpha, beta = task.alpha, task.beta
     if not (type(alpha) is type(beta) is int and (alpha, beta) == (1, 0)):
@@ -130,34 +153,34 @@ def _general(task: Task, out: Array | None, plan: Plan, firm: bool, name: str | 
         check_out(out, a, shape, dtype)
     elif beta:
         raise InputError(f"beta = {beta} needs an out to add to")
-    gpu, request = home if plan.device == "auto" else plan.device == "gpu", _request(plan, firm)
+    task, request = Task(a, b, task.kept, alpha, beta), _request(plan, firm)
+    gpu = _wants_gpu(a, b, plan, request)
 
     with a.device if home else nullcontext():
-        xp = require_cupy() if gpu else np
-        stop = stopwatch(xp) if open_logs() else None
-        borrowed = home and (a is not given_a or b is not given_b)
-        turned = gpu != home and a.ndim == b.ndim == 2 and same_view(a, b.T)
-        a = _moved(without_repeats(a), gpu)
-        b = a.T if turned else _moved(without_repeats(b), gpu)
-        ordinal = a.data.device_id if gpu else None
-        way = route(ordinal, a.shape, b.shape, a.dtype, b.dtype, request)
-        if out is not None and (beta or gpu == home):
-            result = _moved(out, gpu)
+        stop = stopwatch(require_cupy() if gpu else np) if open_logs() else None
+        out = namespace(a).empty(shape, dtype) if out is None else out
+        matrices = a.ndim == b.ndim == 2 and a.size and b.size and alpha
+        if gpu and not home and matrices and plan.sync and not on_gpu(plan.workspace):
+            outcomes = offloaded(task, out, request)
         else:
-            result = xp.empty(shape, dtype)
-        task = Task(a, b, (kept_a, kept_b), alpha, beta)
-        if plan.workspace is not None or not plan.sync:
-            _check_workspace(plan, task, result, home)
-        outcomes = _in_workspace(way, task, result, plan, request)
-        if borrowed and plan.sync:  # the other library is free to reuse their memory
-            way.backend.synchronize()
-        result = _moved(result, home)
-        if out is not None and result is not out:
-            namespace(out).copyto(out, result)
+            outcomes = _on_device(task, out, gpu, plan, request)
         if stop:
             flops = (8.0 if dtype.kind == "c" else 2.0) * math.prod(shape) * a.shape[-1]
-            enter(outcomes, name=name, device=way.backend.name, flops=flops, elapsed=stop())
-    return out if out is not None else result if shape or home else result[()]
+            enter(outcomes, name=name, device="gpu" if gpu else "cpu", flops=flops, elapsed=stop())
+    return out
+
+
+def _general(task: Task, out: Any, plan: Plan, firm: bool, name: str | None) -> Any:
+    (a, kept_a), (b, kept_b) = unwrapped(task.a, 0), unwrapped(task.b, 1)
+    task = Task(a, b, (kept_a, kept_b), task.alpha, task.beta)
+    with visiting((a, b, out), plan.sync) as give:
+        if out is None:
+            result = _own(task, None, plan, firm, name)
+            return give(result if result.ndim or on_gpu(result) else result[()])
+        require_writable("out", out)
+        _own(task, adopt("out", out) if hasattr(out, "__dlpack__") else out, plan, firm, name)
+        note_written(out)
+        return out
 
 
 def matmul(
@@ -180,13 +203,17 @@ def matmul(
 
     `method` is "auto", "native", "crt", "slices", "fp32" or "fp16"; none weakens the bound.
     Arguments left as None come from the ambient `precision`, and `name` labels the call in a
-    `record`. NumPy operands give a NumPy result and CuPy operands a CuPy one, by NumPy's rules for
-    vectors and batches. `out` may be an operand.
+    `record`. The result is of the operands' library, be it NumPy, CuPy, PyTorch, JAX or Dask, by
+    NumPy's rules for vectors and batches. `out` may be an operand.
     """
     plan = current_plan(rtol, bound, method, None, workspace, sync, site=name)
     firm = rtol is not None
     if (result := _at_once(a, b, out, plan, firm)) is not None:
         return result
+    if out is None and (is_lazy(a) or is_lazy(b)):
+        from hpcmix.products.lazy import lazy_product
+
+        return lazy_product(a, b, plan, firm, name)
     return _general(Task(a, b, (None, None), 1, 0), out, plan, firm, name)
 
 

@@ -21,6 +21,9 @@ from hpcmix.products.rates import Rates
 
 Size = tuple[int, ...]
 
+HEAVY = 4e9
+"""The flops below which host arrays always stay there."""
+
 
 class Route(NamedTuple):
     backend: Backend
@@ -32,6 +35,8 @@ class Route(NamedTuple):
     may_mirror: bool = False
     """Whether the shapes and types leave room for a symmetry."""
     if_hermitian: Outlook | None = None
+    heavy: bool = False
+    """Whether it is a product of host matrices that a GPU might do sooner."""
 
 
 @cache
@@ -78,7 +83,9 @@ def route(
     native = Outcome.floating(native_bound(step.k, step.parts), view.reason)
     may_mirror = len(a) == 2 and a == b[::-1]
     hermitian = outlook_if_hermitian(backend, step, request) if may_mirror else None
-    return Route(backend, shape, dtype, native if view.native else None, may_mirror, hermitian)
+    heavy = ordinal is None and len(a) == len(b) == 2 and 2 * math.prod(step[:4]) >= HEAVY
+    known = native if view.native else None
+    return Route(backend, shape, dtype, known, may_mirror, hermitian, heavy)
 
 
 def known_rates(backend: Backend) -> Rates | None:

@@ -18,6 +18,7 @@ def load_text(folder, text):
     [
         CLEAN,
         "%" + CLEAN,
+        CLEAN.rstrip(),
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
         "\n" + CLEAN.replace("\n2 1", "\n % half way\n2 1") + "% the end",
@@ -36,13 +37,13 @@ def test_matrix_market_as_people_write_it(tmp_path, text):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        (BANNER + "2 2 2\n1 1 1.500000e-03\n2 2 4.000000e-0", "line 4: .* looks truncated"),
         (CLEAN.replace("1.5", "1,5"), "line 4: '1 1 1,5'"),
         (CLEAN.replace("1.5", "1.5-100"), "line 4"),
         (CLEAN.replace("1.5", "1.5 2.5"), "line 4"),
         (CLEAN.replace("real", "integer"), "line 4"),
         (CLEAN.replace("general", "symmetric"), "entries twice"),
         (CLEAN[:-6], "truncated: it has 3 entries, but line 3 calls for 4"),
-        (CLEAN.rstrip(), "line 7: '2 2 4' has no line end"),
         (CLEAN.replace("2 2 4\n1", "2,2,4\n1"), "line 3: '2,2,4' is not the counts"),
         (CLEAN.replace("\n2 1", "\n\n% note\n3 1"), "Line 8: Row index out of bounds"),
         (CLEAN.replace("2 2 4\n1", "2 2 4000000000000\n1"), "entries.*GB of memory is free"),

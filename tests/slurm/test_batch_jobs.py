@@ -9,7 +9,6 @@ from hpcmix.cluster.result import read_result
 from tests.cluster.trials import TOLERANCE, Trial
 from tests.support import ROOT, relative_error, stored, until
 
-
 EXPORTED = "PATH,PYTHONPATH,SLURM_CONF,FI_TCP_IFACE,FI_SOCKETS_IFACE"
 
 

@@ -4,11 +4,13 @@ import platform
 from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 from types import ModuleType
+from typing import Literal
 
 import numpy as np
 
 import hpcmix
 from hpcmix.cli.bench.jobs.table import density_entry, job_entries
+from hpcmix.cli.bench.libraries import library_entries
 from hpcmix.cli.bench.products import product_entries
 from hpcmix.cli.bench.timing import Entry, in_turn, sustained, whole_runs
 from hpcmix.core.devices import require_cupy, visible_gpus
@@ -56,11 +58,13 @@ def benchmark(
     hamiltonian: str | None,
     occupied: int | None,
     seconds: float,
-    jobs: bool,
+    kind: Literal["products", "jobs", "libraries"],
 ) -> Iterator[str]:
     """The table's lines, each as soon as it is measured."""
     xp = require_cupy() if visible_gpus() else np
-    if jobs:
+    if kind == "libraries":
+        entries = list(library_entries(xp, sizes))
+    elif kind == "jobs":
         entries = job_entries(xp, hamiltonian, occupied)
     else:
         density = density_entry(xp, 512 if xp is np else 6144, hamiltonian, occupied)
@@ -74,6 +78,6 @@ def benchmark(
     for entry in entries:
         if not only or any(text in entry.work for text in only):
             try:
-                yield _line(xp, entry, seconds, jobs)
+                yield _line(xp, entry, seconds, kind == "jobs" or entry.whole)
             except MemoryError:
                 yield f"{entry.work:<30}too large for this device's memory"

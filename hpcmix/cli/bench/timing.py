@@ -29,6 +29,8 @@ class Entry(NamedTuple):
 
     work: str
     set_up: Callable[[], Race]
+    whole: bool = False
+    """Whether a call is long enough to be timed by itself."""
 
 
 def once(xp: ModuleType, call: Run) -> float:

@@ -217,7 +217,7 @@ def test_a_tensor_that_is_lazily_conjugated_and_still_being_written(cp, random):
         a = torch.zeros_like(source)
         busy @ busy
         a += source
-        assert same(hpcmix.matmul(a.conj(), a, method="crt"), wanted)
+        assert same(hpcmix.matmul(a.conj(), a, method="crt").cpu().numpy(), wanted)
 
 
 @pytest.mark.parametrize("method", ["auto", "crt", "slices"])

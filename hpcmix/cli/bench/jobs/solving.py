@@ -1,16 +1,14 @@
 """Running a solver under the controller's own loop, from loaded inputs to a checked answer."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from types import ModuleType
 from typing import Any
 
 import hpcmix
-from hpcmix.cluster.controller import solve
+from hpcmix.cluster.controller import solve_alone
 from hpcmix.cluster.exchange import Alone
 from hpcmix.cluster.jobfile import read_order
-from hpcmix.cluster.ledger import Ledger
-from hpcmix.cluster.team import Solo
-from hpcmix.cluster.world import World
 from hpcmix.core.arrays import on_gpu
 
 
@@ -39,14 +37,8 @@ class Solving:
         self._order = read_order(_Loaded(make=lambda: make(matrix)), settings)
 
     def __call__(self) -> None:
-        team, settings = Solo(), self._order.settings
-        self.ledger = Ledger.opened(settings.tolerance, settings.method)
-        with self.ledger.timing("load"):
-            team.call("connect", team.size, self._gpu, None)
-            team.call("load", self._order)
-        self.answer = solve(World(), team, settings.tolerance, self.ledger)
-        if not self.answer.error <= settings.tolerance:
-            raise hpcmix.AccuracyError(self.answer.obstacle)
+        answer, self.ledger = solve_alone(self._order, self._gpu)
+        self.answer = replace(answer, values={})
 
     def share_outside(self, site: str | None = None) -> float:
         """Of the last call: the final check, and rounds less their steps or less one site."""
