@@ -34,6 +34,7 @@ def _values(
     order = read_order(job, {"tolerance": tolerance, "method": plan.method})
     with visiting(given.values()) as give:
         arrays = {name: as_operand(name, value) for name, value in given.items()}
+        give(np.empty(0))  # which refuses now, if their library cannot hold FP64
         size = len(first := next(iter(arrays.values())))
         gpu = home = on_gpu(first)
         if plan.device != "auto":

@@ -3,6 +3,7 @@
 import logging
 import tracemalloc
 
+import cloudpickle
 import dask.array as da
 import numpy as np
 import pytest
@@ -59,26 +60,26 @@ def test_the_tolerance_holds_for_the_whole_product(xp, random, rtol, bound):
         found = to_host(lazy.compute(scheduler="sync"))
     assert (exact_errors(a, b, found) / yardstick(a, b, bound)).max() <= rtol
     assert [call.method for call in log] == ["crt"] * 20
-    assert max(call.bound for call in log) + 19 * 2.0**-53 <= rtol
+    assert max(call.bound for call in log) + 5 * 2.0**-53 <= rtol
 
 
 def test_a_tolerance_that_the_sums_would_break_is_refused():
     with pytest.raises(hpcmix.AccuracyError, match="adding 50 chunks"):
-        hpcmix.matmul(da.ones(100, chunks=2), da.ones(100, chunks=2), rtol=1e-15)
+        hpcmix.matmul(da.ones(100, chunks=2), da.ones(100, chunks=2), rtol=5e-16)
 
 
-def test_memory_does_not_grow_with_the_inner_size():
-    def peak(count):
-        a = da.random.default_rng(0).random((300, 300 * count), chunks=300)
-        lazy = hpcmix.matmul(a, a.T + 1)
-        tracemalloc.start()
-        lazy.compute(num_workers=2)
-        try:
-            return tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
-
-    assert max(peak(10), peak(150)) < 20 * 300 * 300 * 8
+@pytest.mark.parametrize("blocks", [1, 2])
+def test_memory_does_not_grow_with_the_inner_size(blocks):
+    random = da.random.default_rng(0).random
+    a, b = (random(shape, chunks=200) for shape in [(200 * blocks, 30000), (30000, 200 * blocks)])
+    hpcmix.matmul(a[:, :400], b[:400]).compute()
+    lazy = hpcmix.matmul(a, b)
+    tracemalloc.start()
+    found = lazy.compute(num_workers=2)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < (a.nbytes + b.nbytes) / 6
+    assert relative_error(found, a.compute() @ b.compute()) < 1e-14
 
 
 def test_the_plan_of_the_call_reaches_other_processes(random):
@@ -92,6 +93,28 @@ def test_the_plan_of_the_call_reaches_other_processes(random):
     assert 1e-9 < relative_error(decayed, x * np.exp(-0.3 * x)) < 1e-6
 
 
+def test_the_plan_around_compute_plays_no_part(random):
+    a = random.standard_normal((60, 60))
+    product = hpcmix.matmul(da.from_array(a, 30), a, method="crt")
+    decayed = decay(da.from_array(a[0], 30), 0, da.empty(60, chunks=30))
+    with hpcmix.precision(rtol=1e-3, split=hpcmix.Split(fp32=1)):
+        assert relative_error(product.compute(), a @ a) < 1e-14
+        assert np.array_equal(decayed.compute(), a[0])
+
+
+def test_tables_and_enclosed_names_count_as_they_were_at_the_call():
+    @hpcmix.kernel
+    def scale(i, x, table, out):
+        out[i] = x[i] * table[0] * factor
+
+    x, table = da.ones(4, chunks=2), np.zeros(1)
+    for factor in 1.0, 2.0, 3.0:
+        table[0] = factor + 1
+        x = scale(x, table, da.empty_like(x))
+    for copy in x, cloudpickle.loads(cloudpickle.dumps(x)):
+        assert copy.compute().tolist() == [6 * 24] * 4
+
+
 def test_a_kernel_leaves_its_results_lazy_and_its_inputs_alone(xp, random):
     x, start = random.random((2, 9, 11))
     total, square = chunked(xp, start, 4).persist(), chunked(xp, 0 * x, 5)
@@ -103,6 +126,9 @@ def test_a_kernel_leaves_its_results_lazy_and_its_inputs_alone(xp, random):
     for _ in range(2):
         np.testing.assert_allclose(to_host(total.compute()), start + 6 * x)
     np.testing.assert_allclose(to_host(square.compute()), x**2)
+    np.testing.assert_allclose(
+        to_host(cloudpickle.loads(cloudpickle.dumps(total)).compute()), start + 6 * x
+    )
     assert np.array_equal(to_host(before.compute()), start)
     row = chunked(xp, x[0], 4)
     decay(row, 2, row)

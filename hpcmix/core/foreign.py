@@ -29,6 +29,22 @@ def _library(value: object) -> str | None:
     return None
 
 
+def _in_same_stream(tensor: Any) -> Array | None:
+    """A view, if CuPy need not wait for it. That spares DLPack's handshake, which is slow."""
+    torch = sys.modules["torch"]
+    kind = {torch.float64: "d", torch.complex128: "D", torch.float32: "f"}.get(tensor.dtype)
+    if not (kind and tensor.is_cuda and tensor.layout == torch.strided and tensor.numel()):
+        return None
+    cupy, ordinal, size = require_cupy(), tensor.get_device(), tensor.itemsize
+    ours = cupy.cuda.runtime.getDevice(), cupy.cuda.get_current_stream().ptr
+    if ours != (ordinal, torch.cuda.current_stream(ordinal).cuda_stream):
+        return None
+    steps = [step * size for step in tensor.stride()]
+    span = size + sum((length - 1) * step for length, step in zip(tensor.shape, steps, strict=True))
+    memory = cupy.cuda.UnownedMemory(tensor.data_ptr(), span, tensor, ordinal)
+    return cupy.ndarray(tuple(tensor.shape), kind, cupy.cuda.MemoryPointer(memory, 0), steps)
+
+
 def adopt(label: str, value: Any) -> Array:
     """On a GPU, CuPy's current stream waits for the work that the other library has queued."""
     if type(value) is np.ndarray or on_gpu(value):
@@ -43,6 +59,8 @@ def adopt(label: str, value: Any) -> Array:
         # PyTorch may conjugate or negate by a flag alone, which the memory does not show.
         if hasattr(value, "resolve_conj"):
             value = value.resolve_conj().resolve_neg()
+        if _library(value) == "torch" and (array := _in_same_stream(value)) is not None:
+            return array
         if hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] == _DLPACK_CUDA:
             with require_cupy().cuda.Device(value.__dlpack_device__()[1]):
                 return require_cupy().from_dlpack(value)
@@ -89,9 +107,11 @@ def _as_jax(array: Array) -> Any:
     return jax.device_put(array, jax.devices("cpu")[0])
 
 
-def _borrows_gpu_memory(value: object) -> bool:
-    if type(value) is np.ndarray or on_gpu(value):
+def _borrows_gpu_memory(value: Any) -> bool:
+    if value is None or type(value) is np.ndarray or on_gpu(value):
         return False
+    if _library(value) == "torch":
+        return bool(value.is_cuda)
     if where := getattr(value, "__dlpack_device__", None):
         try:
             return bool(where()[0] == _DLPACK_CUDA)

@@ -92,6 +92,16 @@ def current_plan(*overrides: Any, site: str | None = None) -> Plan:
 
 
 @contextmanager
+def under(plan: Plan) -> Iterator[Plan]:
+    """This plan alone, whatever surrounds the block."""
+    token = _ambient.set(plan)
+    try:
+        yield plan
+    finally:
+        _ambient.reset(token)
+
+
+@contextmanager
 def precision(
     *,
     rtol: float | None = None,
@@ -106,11 +116,11 @@ def precision(
     """Set the plan for every product and kernel inside the block, in this thread or task.
 
     A product's own arguments beat the plan, and inner blocks beat outer ones. An `rtol` below
-    FP64's own bound means "at least FP64". `device="auto"` computes where the operands are.
-    `workspace` caps the memory that a product works in: a count of bytes, or a CuPy array to use.
-    With `sync=False` the host never waits for the GPU, which needs such an array. Kernels follow
-    `split` and `device` alone. `sites` gives products an rtol or an (rtol, bound), or a kernel a
-    split, by name.
+    FP64's own bound means "at least FP64". `device="auto"` computes where the operands are, unless
+    a large product of host matrices is done sooner on a GPU. `workspace` caps the memory that a
+    product works in: a count of bytes, or a CuPy array to use. With `sync=False` the host never
+    waits for the GPU, which needs such an array. Kernels follow `split` and `device` alone.
+    `sites` gives products an rtol or an (rtol, bound), or a kernel a split, by name.
     """
     plan = current_plan(rtol, bound, method, device, workspace, sync, split, sites)
     outer = {
@@ -118,9 +128,5 @@ def precision(
         for name, setting in (_ambient.get().sites or {}).items()
         if (split if isinstance(setting, Split) else rtol) is None
     }
-    plan = plan._replace(sites=outer | dict(sites or {}))
-    token = _ambient.set(plan)
-    try:
+    with under(plan._replace(sites=outer | dict(sites or {}))) as plan:
         yield plan
-    finally:
-        _ambient.reset(token)

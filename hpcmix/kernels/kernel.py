@@ -82,7 +82,7 @@ class Kernel:
         if "dask.array" in sys.modules and any(map(is_lazy, (*args, *kwargs.values()))):
             from hpcmix.kernels.lazy import lazy_call
 
-            return lazy_call(self, self.definition, self.definition.in_order(args, kwargs))
+            return lazy_call(self, self.definition.in_order(args, kwargs))
         return call(self.definition, args, kwargs, self._launch)
 
     def __reduce__(self) -> str | tuple[Any, ...]:

@@ -1,23 +1,48 @@
 """Element-wise kernels on Dask arrays: a task for each chunk, under the plan of the call."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from operator import getitem
 from typing import Any
+from uuid import uuid4
 
 import dask.array as da
 import numpy as np
 from dask.array.core import handle_out
 
+from hpcmix.core.arrays import on_gpu
 from hpcmix.core.errors import InputError
 from hpcmix.core.foreign import is_lazy
-from hpcmix.core.plan import Plan, planned, precision
+from hpcmix.core.plan import Plan, planned, under
 from hpcmix.kernels.arguments import describe, plain
 from hpcmix.kernels.building import defined_at
 from hpcmix.kernels.definition import Definition
 from hpcmix.kernels.ir import ACCESSES, inputs, walk
+from hpcmix.kernels.kernel import Kernel
+from hpcmix.kernels.moving import copied
 from hpcmix.kernels.program import Program
+from hpcmix.kernels.signature import Signature
+
+
+class _Traced(Definition):
+    """As it was at the call. By the time that a task runs, the function's globals may differ."""
+
+    def __init__(self, original: Definition, program: Program) -> None:
+        super().__init__(original.function, original.over)
+        self._original, self._program = original, program
+
+    def _trace(self, _: Signature) -> Program:
+        return self._program
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Traced, (self._original, self._program)
+
+
+def _kept(name: str, value: Any) -> Any:
+    """As it is now."""
+    value = plain(name, value)
+    return copied(value, on_gpu(value)) if hasattr(value, "strides") else value
 
 
 def _described(name: str, value: Any) -> tuple[Any, ...]:
@@ -49,7 +74,7 @@ def _chunked(program: Program) -> set[int] | None:
 
 
 def _on_chunks(
-    kernel: Callable[..., None],
+    kernel: Kernel,
     plan: Plan,
     call: tuple[list[Any], list[int], list[int], list[int]],
     *chunks: Any,
@@ -58,13 +83,14 @@ def _on_chunks(
     values, firsts, places, written = call
     given = dict(zip(places, chunks, strict=True))
     given |= {at: given[at].copy() for at in written}  # Dask may need a task's inputs again
-    with precision(**plan._asdict()):
+    with under(plan):
         kernel(*(given.get(first, value) for first, value in zip(firsts, values, strict=True)))
     return tuple(given[at] for at in written)
 
 
-def lazy_call(kernel: Callable[..., None], definition: Definition, given: Sequence[Any]) -> Any:
+def lazy_call(kernel: Kernel, given: Sequence[Any]) -> Any:
     """Each Dask array that is written now stands for its result, as a ufunc's `out` does."""
+    definition = kernel.definition
     names, where = definition.names, defined_at(definition.function)
     described = tuple(map(_described, names, given))
     firsts = [
@@ -91,11 +117,14 @@ def lazy_call(kernel: Callable[..., None], definition: Definition, given: Sequen
         given[at] if at in lazy else da.from_array(plain(names[at], given[at]), -1, asarray=False)
         for at in places
     ]
-    values = [None if first in places else one for first, one in zip(firsts, given, strict=True)]
+    values = [None if first in places else _kept(names[first], given[first]) for first in firsts]
+    kernel = Kernel(_Traced(definition, program), kernel.split, kernel.tiling)
     plan = planned()._replace(workspace=None, sync=True)
     task = partial(_on_chunks, kernel, plan, (values, firsts, places, written))
     pairs = (each for array in arrays for each in (array, axes))
-    both = da.blockwise(task, axes, *pairs, token="hpcmix-kernel", meta=np.empty((0,) * len(axes)))
+    both = da.blockwise(
+        task, axes, *pairs, name=f"hpcmix-kernel-{uuid4().hex}", meta=np.empty((0,) * len(axes))
+    )
     outs = [given[at] for at in written]
     for number, out in enumerate(outs):
         handle_out(out, both.map_blocks(getitem, number, meta=out._meta))

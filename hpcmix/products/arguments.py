@@ -7,7 +7,7 @@ import numpy as np
 
 from hpcmix.core.arrays import Array, on_gpu
 from hpcmix.core.errors import InputError
-from hpcmix.core.foreign import adopt
+from hpcmix.core.foreign import adopt, require_writable
 
 
 def as_operand(label: str, value: Any) -> Array:
@@ -16,6 +16,12 @@ def as_operand(label: str, value: Any) -> Array:
         given = f"{array.dtype} of shape {array.shape}" if array is value else type(value).__name__
         raise InputError(f"{label} must be a dense array of numbers with an axis, not {given}")
     return array
+
+
+def as_target(out: Any) -> Any:
+    """Its own memory. Anything but an array is left for `check_out` to refuse."""
+    require_writable("out", out)
+    return adopt("out", out) if hasattr(out, "__dlpack__") else out
 
 
 def place(array: Array) -> str:

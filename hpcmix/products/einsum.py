@@ -11,9 +11,9 @@ from opt_einsum.parser import parse_einsum_input
 
 from hpcmix.core.arrays import Array, namespace, on_gpu, same_view
 from hpcmix.core.errors import InputError
-from hpcmix.core.foreign import adopt, note_written, require_writable, visiting
+from hpcmix.core.foreign import adopt, note_written, visiting
 from hpcmix.core.plan import Bound, Method, current_plan
-from hpcmix.products.arguments import check_out, place
+from hpcmix.products.arguments import as_target, check_out, place
 from hpcmix.products.contraction import Labels, Term, contracted
 from hpcmix.products.prepared import unwrapped
 
@@ -62,11 +62,15 @@ def _order(formula: str, shapes: Shapes, optimize: Any) -> Sequence[Sequence[int
     if len(shapes) < 3:
         return [range(len(shapes))]
     if isinstance(optimize, tuple):
-        optimize = [step for step in optimize if step != "einsum_path"]
+        steps = [step for step in optimize if step != "einsum_path"]
+        optimize = steps[0] if steps and isinstance(steps[0], str) else steps
     try:
-        return list(opt_einsum.contract_path(formula, *shapes, shapes=True, optimize=optimize)[0])
+        path = opt_einsum.contract_path(formula, *shapes, shapes=True, optimize=optimize)[0]
     except (KeyError, ValueError, TypeError, IndexError) as error:
         raise InputError(f"optimize = {optimize!r} cannot be used: {error}") from None
+    if sum(len(set(step)) - 1 for step in path) != len(shapes) - 1:
+        raise InputError(f"optimize = {optimize!r} does not contract all {len(shapes)} operands")
+    return list(path)
 
 
 def _without_broadcasts(array: Array, labels: str, sizes: dict[str, int]) -> Term:
@@ -84,10 +88,10 @@ def _contract(
 
     for step in order:
         term, *others = [terms.pop(at) for at in sorted(step, reverse=True)][::-1]
-        term = term.reduced(needed(*others), dtype)
+        term = term.reduced(needed(*others), dtype, options["rtol"])
         while others:
             other = others.pop(0)
-            other = other.reduced(needed(term, *others), dtype)
+            other = other.reduced(needed(term, *others), dtype, options["rtol"])
             kept = [label for label in needed(*others) if label in (*term.labels, *other.labels)]
             whole = not (terms or others) and np.result_type(term.array, other.array) == dtype
             term = contracted(term, other, kept, out if whole else None, **options)
@@ -119,9 +123,10 @@ def einsum(
         if not all(np.iterable(labels) for labels in (*operands[1::2], *odd)):
             raise InputError("einsum needs a string of subscripts, or a list after each operand")
         subscripts = tuple(map(tuple, (*operands[1::2], *odd)))
+    own = len(given) > 1 or type(given[0]) is np.ndarray or on_gpu(given[0])
     given = tuple(unwrapped(value, 0)[0] for value in given)
     if isinstance(optimize, list):
-        optimize = tuple(step if isinstance(step, str) else tuple(step) for step in optimize)
+        optimize = tuple(tuple(step) if isinstance(step, list) else step for step in optimize)
     with visiting([*given, out]) as give:
         arrays, dtype = _arrays(given)
         inputs, wanted, sizes = _parsed(subscripts, tuple(array.shape for array in arrays))
@@ -130,12 +135,12 @@ def einsum(
         strategy = "auto" if optimize in (True, False) else optimize
         order, target = _order(formula, tuple(t.array.shape for t in terms), strategy), None
         if out is not None:
-            require_writable("out", out)
-            target = adopt("out", out)
+            target = as_target(out)
             check_out(target, arrays[0], tuple(sizes[label] for label in wanted), dtype)
         options = {"rtol": rtol, "bound": bound, "method": method, "name": name}
         result = _contract(terms, wanted, order, dtype, target, **options)
         if target is None:
+            result = result if own else result.copy()  # a view would get round its owner
             return give(result if result.ndim or on_gpu(result) else result[()])
         if not same_view(target, result):
             namespace(target).copyto(target, result)

@@ -1,4 +1,4 @@
-"""Products of Dask arrays: for each block of the result, a chain of tasks that adds its terms."""
+"""Products of Dask arrays: a task for each pair of chunks, and a tree of sums for each block."""
 
 import math
 from functools import partial
@@ -9,21 +9,52 @@ import numpy as np
 from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
 
-from hpcmix.core.arrays import Array, namespace, on_gpu
+from hpcmix.core.arrays import Array, on_gpu
 from hpcmix.core.errors import AccuracyError, InputError
 from hpcmix.core.foreign import is_lazy
-from hpcmix.core.plan import Plan, precision
+from hpcmix.core.plan import Plan, under
 from hpcmix.products.arguments import as_operand, result_shape
 from hpcmix.products.bounds import native_bound
 from hpcmix.products.matmul import matmul
 from hpcmix.products.prepared import unwrapped
 
 
-def _added(plan: Plan, firm: bool, name: str | None, a: Array, b: Array, *total: Array) -> Array:
-    """Dask may run a task again, so it changes none of its inputs."""
-    with precision(**plan._asdict()):
-        term = matmul(a, b, rtol=plan.rtol if firm else None, name=name)
-    return namespace(term).add(term, *total, out=term) if total else term
+def _product(plan: Plan, firm: bool, name: str | None, a: Array, b: Array) -> Array:
+    with under(plan):
+        return matmul(a, b, rtol=plan.rtol if firm else None, name=name)
+
+
+def _sum(first: Array, second: Array, *_: None) -> Array:
+    return first + second
+
+
+def _done(*_: object) -> None:
+    """A result to wait for, which takes no room."""
+
+
+def _graph(a: Any, b: Any, product: Any, name: str, in_step: bool) -> dict[Any, Any]:
+    """Blocks that go `in_step` wait for one another at each sum, so that inputs are soon freed."""
+    graph, terms = dict[Any, Any](), a.numblocks[-1]
+    blocks = list(np.ndindex(*a.numblocks[:-1], b.numblocks[-1]))
+
+    def totals(start: int, stop: int) -> list[Any]:
+        """Each block's key for the sum of these terms. In a chain, inputs would pile up."""
+        head, tail = (name, ()) if stop - start == terms else (f"part-{name}", (start, stop))
+        keys = [(head, *block, *tail) for block in blocks]
+        if (middle := (start + stop) // 2) == start:
+            for key, (*item, i, j) in zip(keys, blocks, strict=True):
+                graph[key] = product, (a.name, *item, i, start), (b.name, *item, start, j)
+            return keys
+        pairs = list(zip(totals(start, middle), totals(middle, stop), strict=True))
+        gates = [(f"gate-{name}", start, stop)] * in_step
+        for gate in gates:
+            done = {(f"done-{name}", *key[1:]): (_done, key) for pair in pairs for key in pair}
+            graph.update(done | {gate: (_done, *done)})
+        graph.update({key: (_sum, *pair, *gates) for key, pair in zip(keys, pairs, strict=True)})
+        return keys
+
+    totals(0, terms)
+    return graph
 
 
 def _for_each_term(plan: Plan, firm: bool, terms: int, k: int, dtype: np.dtype[Any]) -> Plan:
@@ -31,7 +62,7 @@ def _for_each_term(plan: Plan, firm: bool, terms: int, k: int, dtype: np.dtype[A
     if not plan.rtol or terms == 1 or dtype.kind not in "fc":
         return plan
     parts, unit = 1 + (dtype.kind == "c"), float(np.finfo(dtype).eps) / 2
-    adding = 1.01 * (terms - 1) * unit * math.sqrt(parts)
+    adding = 1.01 * math.ceil(math.log2(terms)) * unit * math.sqrt(parts)
     if (rtol := (plan.rtol - adding) / (1 + adding)) > 2 * unit:
         return plan._replace(rtol=rtol)
     if firm and plan.rtol < native_bound(k, parts, unit):
@@ -68,14 +99,11 @@ def lazy_product(a: Any, b: Any, plan: Plan, firm: bool, name: str | None) -> An
 
     terms, chunks = a.numblocks[-1], (*a.chunks[:-1], b.chunks[-1])
     plan = _for_each_term(plan._replace(sites=None), firm, terms, a.shape[-1], dtype)
-    step, graph = partial(_added, plan, firm, name), {}
     last = f"hpcmix-matmul-{tokenize(a, b, plan, firm, name)}"
-    for *item, i, j in np.ndindex(*map(len, chunks)):
-        total: tuple[Any, ...] = ()
-        for k in range(terms):
-            key = (last, *item, i, j) if k == terms - 1 else (f"partial-{last}", *item, i, j, k)
-            graph[key] = step, (a.name, *item, i, k), (b.name, *item, k, j), *total
-            total = (key,)
+    # Block by block, about one operand is held at a time. In step, a few results are.
+    held = (1 + math.log2(terms)) * math.prod(shape) * dtype.itemsize
+    in_step = math.prod(map(len, chunks)) > 1 and held < max(a.nbytes, b.nbytes)
+    graph = _graph(a, b, partial(_product, plan, firm, name), last, in_step)
     layers = HighLevelGraph.from_collections(last, graph, dependencies=[a, b])
     result = da.Array(layers, last, chunks, meta=a._meta.astype(dtype))
     return result if result.shape == shape else result[vectors]

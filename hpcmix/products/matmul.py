@@ -10,11 +10,18 @@ import numpy as np
 from hpcmix.core.arrays import Array, namespace, on_gpu, packed, same_view
 from hpcmix.core.devices import require_cupy
 from hpcmix.core.errors import InputError
-from hpcmix.core.foreign import adopt, is_lazy, note_written, require_writable, visiting
+from hpcmix.core.foreign import is_lazy, note_written, visiting
 from hpcmix.core.plan import Bound, Method, Plan, current_plan
 from hpcmix.core.record import open_logs, stopwatch
 from hpcmix.core.transfer import moved
-from hpcmix.products.arguments import as_operand, as_scalar, check_out, place, result_shape
+from hpcmix.products.arguments import (
+    as_operand,
+    as_scalar,
+    as_target,
+    check_out,
+    place,
+    result_shape,
+)
 from hpcmix.products.batches import without_repeats
 from hpcmix.products.choice import Request
 from hpcmix.products.dispatch import (
@@ -177,8 +184,7 @@ def _general(task: Task, out: Any, plan: Plan, firm: bool, name: str | None) -> 
         if out is None:
             result = _own(task, None, plan, firm, name)
             return give(result if result.ndim or on_gpu(result) else result[()])
-        require_writable("out", out)
-        _own(task, adopt("out", out) if hasattr(out, "__dlpack__") else out, plan, firm, name)
+        _own(task, as_target(out), plan, firm, name)
         note_written(out)
         return out
 

@@ -17,7 +17,7 @@ from hpcmix.products.operand import KeptOperand
 from hpcmix.products.product import evident_shape, found_symmetry
 from hpcmix.products.route import backend_of, route
 
-_BUS, _FIXED_SECONDS = 10e9, 0.005  # bytes a second, with the host's own copies; for each call
+_BUS, _FIXED_SECONDS = 16e9, 0.005  # bytes a second, with the host's own copies; for each call
 _MARGIN = 1.5
 _START_SECONDS = 2.0  # for CUDA and the kernels
 _PANELS, _PANEL_ROWS = 4, 4096  # enough to overlap, and to emulate at nearly full speed

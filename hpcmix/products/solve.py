@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,9 @@ from hpcmix.products.route import HEAVY, backend_of, is_fp64
 
 _LEAST_SIZE = {False: 1500, True: 16000}  # at which refining pays, on a CPU and on a GPU
 _SIDES = 400  # the rows that each right-hand side needs, for it to pay
-_MOST_STEPS, _LEAST_GAIN = 40, 0.6
+_CYCLES, _DIRECTIONS = 5, 24
+_PATIENCE = 6  # directions in which the error must halve
+_TINY = 2.0**-1000
 _RUN_ENTRIES = {False: 1 << 16, True: 1 << 25}
 
 Corrector = Callable[[Array], Array]
@@ -56,25 +59,47 @@ def _yardstick(a: Array, x: Array, b: Array) -> Array:
     return found.clip(math.ulp(0.0))
 
 
+def _correction(
+    times: Corrector, guess: Corrector, residual: Array, yardstick: Array, aim: float
+) -> Array:
+    """By conjugate residuals (GCR), which make each column of residual / yardstick least.
+
+    Plain refinement would diverge on the few directions in which the factors are far off.
+    """
+    left, total, errors = residual / yardstick, 0 * residual, [math.inf] * _PATIENCE
+    done: list[tuple[Array, Array]] = []
+    while len(done) < _DIRECTIONS:
+        image = times(step := guess(left * yardstick)) / yardstick
+        for old_step, old_image in done:
+            overlap = (old_image.conj() * image).sum(axis=0)
+            step, image = step - overlap * old_step, image - overlap * old_image
+        length = namespace(image).linalg.norm(image, axis=0).clip(_TINY)
+        done.append((step := step / length, image := image / length))
+        stride = (image.conj() * left).sum(axis=0)
+        total, left = total + stride * step, left - stride * image
+        errors.append(float(abs(left).max()))
+        if not aim / 2 < errors[-1] < errors[-1 - _PATIENCE] / 2:
+            break
+    return total
+
+
 def _refined(a: Array, b: Array, correct: Corrector, scale: float) -> tuple[Array, float] | None:
     """The solution and its backward error, entry by entry (Oettli and Prager), if that settles."""
-    xp, root = namespace(a), math.sqrt(len(a))
-    multiply = backend_of(a.device.id if on_gpu(a) else None).matmul
-    aim, allowed = max(2, root / 8) * UNIT_ROUNDOFF, (2 + root) * UNIT_ROUNDOFF
-    x, residual, yardstick, before = xp.zeros_like(b), b, None, math.inf
-    for _ in range(_MOST_STEPS):
-        sizes = abs(residual).max(axis=0).clip(2.0**-1000)
-        x += correct(residual / sizes) * (scale * sizes)
-        residual = b - multiply(a, x)
-        yardstick = _yardstick(a, x, b) if yardstick is None else yardstick
-        error = float((abs(residual) / yardstick).max())
-        if stalled := not error < _LEAST_GAIN * before or error <= aim:
-            yardstick = _yardstick(a, x, b)  # of the solution as it is now
-            error = float((abs(residual) / yardstick).max())
-        if stalled and not aim < error < _LEAST_GAIN * before:
-            return (x, error) if error <= allowed and xp.isfinite(yardstick).all() else None
-        before = error
-    return None
+    times = partial(backend_of(a.device.id if on_gpu(a) else None).matmul, a)
+    aim, allowed = (factor * UNIT_ROUNDOFF for factor in (2 + len(a) ** 0.5 / 8, 2 + len(a) ** 0.5))
+
+    def guess(sides: Array) -> Array:
+        sizes = abs(sides).max(axis=0).clip(_TINY)
+        return correct(sides / sizes) * (scale * sizes)
+
+    x, before = guess(b), math.inf
+    for cycle in range(_CYCLES + 1):
+        residual, yardstick = b - times(x), _yardstick(a, x, b)
+        error = float((abs(residual) / yardstick + 0 * yardstick).max())  # NaN on overflow
+        if cycle == _CYCLES or not aim < error < before / 4:
+            break
+        x, before = x + _correction(times, guess, residual, yardstick, aim), error
+    return (x, error) if error <= allowed else None
 
 
 def _obstacle(a: Array, b: Array, method: Method) -> str | None:
@@ -130,6 +155,8 @@ def _checked(a: Any, b: Any) -> tuple[Array, Array]:
     if b.shape[-min(2, b.ndim)] != a.shape[-1]:
         raise InputError(f"a has shape {a.shape}, but b has {b.shape}: their rows differ")
     dtype = np.result_type(*(x.dtype if x.dtype.kind in "fc" else float for x in (a, b)), "f")
+    if dtype.char in "gG":
+        raise InputError(f"{dtype} cannot be solved: convert a and b to float64 or complex128")
     return a.astype(dtype, copy=False), b.astype(dtype, copy=False)
 
 

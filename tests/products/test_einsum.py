@@ -84,7 +84,7 @@ def test_tensordot_and_matmul_follow_numpy(xp, random):
 def test_numpys_other_forms_are_taken(random):
     a, b, c = (drawn(random, (4, 4), "d") for _ in "abc")
     path = np.einsum_path("ij,jk,kl", a, b, c)[0]
-    for optimize in True, False, "greedy", path, [(0, 1, 2)]:
+    for optimize in True, False, "greedy", ("greedy", 99), path, [(0, 1, 2)]:
         assert np.array_equal(hpcmix.einsum("ij, jk, kl", a, b, c, optimize=optimize), a @ b @ c)
     assert np.array_equal(hpcmix.einsum(a, [0, 1], b, [1, ...], [..., 0]), (a @ b).T)
     assert np.array_equal(hpcmix.einsum(a, [30, 1], hpcmix.prepare(b), [1, 2]), (a @ b).T)
@@ -128,3 +128,21 @@ def test_an_array_with_itself_is_exactly_symmetric(random):
         exchange = hpcmix.einsum("pik,pjk->ij", half, half)
     assert log[0].symmetric
     assert np.array_equal(exchange, exchange.T)
+
+
+@pytest.mark.parametrize("formula", ["ij,j->", "ij,ij->j", "ij,k->ijk"])
+def test_an_rtol_that_a_native_step_cannot_meet_is_refused(formula):
+    a = np.full((2000, 2), 0.1, "f")
+    with pytest.raises(hpcmix.AccuracyError, match="below the native bound"):
+        hpcmix.einsum(formula, a, a if ",ij" in formula else a[0], rtol=1e-7)
+
+
+def test_nothing_is_dropped_and_no_snapshot_is_exposed():
+    a = np.ones((3, 3))
+    with pytest.raises(hpcmix.InputError, match="all 3 operands"):
+        hpcmix.einsum("ij,ij,ij->ij", a, a, a, optimize=["einsum_path", (0, 1)])
+    with pytest.raises(hpcmix.InputError, match="out must be an array"):
+        hpcmix.einsum("ij,j", a, a[0], out=[0.0] * 3)
+    kept = hpcmix.prepare(a)
+    hpcmix.einsum("ij->ji", kept)[:] = 0
+    assert np.array_equal(kept @ a, a @ a)

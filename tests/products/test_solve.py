@@ -38,8 +38,8 @@ def test_a_complex_system_is_solved(xp, random):
 
 
 HARD = {
-    "ill-conditioned": lambda random: with_spectrum(np.logspace(0, -12, 80), random),
-    "hilbert": lambda _: scipy.linalg.hilbert(12),
+    "ill-conditioned": lambda random: with_spectrum(np.logspace(0, -14, 300), random),
+    "hilbert": lambda _: scipy.linalg.hilbert(200) + 1e-13 * np.eye(200),
     "beyond fp32": lambda random: random.standard_normal((80, 80)) * np.logspace(-100, 100, 80),
     "singular in fp32": lambda _: np.array([[1, 1], [1, 1 + 1e-12]]),
 }
@@ -52,6 +52,13 @@ def test_a_hard_matrix_is_solved_natively(xp, random, kind):
     x, call = solved(xp, a, b)
     assert (call.method, call.reason) == ("native", "the matrix is too hard for refinement")
     assert np.array_equal(x, to_host(xp.linalg.solve(xp.asarray(a), xp.asarray(b))))
+
+
+def test_a_few_directions_that_the_factors_miss_are_mended(xp, random):
+    a = with_spectrum(np.r_[1e-8, 3e-8, random.uniform(0.1, 1, 298)], random)
+    x, call = solved(xp, a, b := random.standard_normal(300))
+    assert call.method != "native"
+    assert backward_error(a, x, b) < 20 * U
 
 
 def test_small_entries_of_the_solution_are_right_too(xp, random):
