@@ -86,7 +86,8 @@ def _correction(
 def _refined(a: Array, b: Array, correct: Corrector, scale: float) -> tuple[Array, float] | None:
     """The solution and its backward error, entry by entry (Oettli and Prager), if that settles."""
     times = partial(backend_of(a.device.id if on_gpu(a) else None).matmul, a)
-    aim, allowed = (factor * UNIT_ROUNDOFF for factor in (2 + len(a) ** 0.5 / 8, 2 + len(a) ** 0.5))
+    # Rounding may leave about √n units in a residual, as it does in a native solution's.
+    aim, allowed = ((2 + factor * math.sqrt(len(a))) * UNIT_ROUNDOFF for factor in (1 / 8, 4))
 
     def guess(sides: Array) -> Array:
         sizes = abs(sides).max(axis=0).clip(_TINY)
@@ -173,7 +174,7 @@ def solve(a: Any, b: Any, *, method: Method | None = None, name: str | None = No
     """`numpy.linalg.solve`, from a low-precision LU factorisation if that is faster.
 
     The solution is then refined in FP64, until it exactly solves a system whose every entry is
-    within (2 + √n)·2⁻⁵³ of this one's, relatively. A matrix that is too hard for that is solved
+    within (2 + 4√n)·2⁻⁵³ of this one's, relatively. A matrix that is too hard for that is solved
     natively. `method="native"` goes there at once, and any other but "auto" tries refining first.
     """
     plan = current_plan(None, None, method)

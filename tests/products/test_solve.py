@@ -61,6 +61,13 @@ def test_a_few_directions_that_the_factors_miss_are_mended(xp, random):
     assert backward_error(a, x, b) < 20 * U
 
 
+def test_a_solution_with_zeros_is_refined_in_either_layout(xp, random):
+    for a in (a := random.standard_normal((3000, 3000))), a.T:
+        x, call = solved(xp, a, a[:, 0].copy())
+        assert call.method != "native"
+        assert abs(x - np.eye(1, 3000)[0]).max() < 1e-11
+
+
 def test_small_entries_of_the_solution_are_right_too(xp, random):
     a, units = random.standard_normal((200, 200)), np.logspace(-3, 3, 200)
     b = np.c_[a.sum(axis=1), np.zeros(200)]
