@@ -1,21 +1,26 @@
-"""The `density` job: the density matrix of a Hermitian Hamiltonian, with no diagonalising."""
+"""The `density` job: the density matrix of a Hermitian Hamiltonian, by purification."""
 
 import math
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
+import numpy as np
 from pydantic import Field
 
 from hpcmix import Answer, InputError, Job, Outlook, RowMatrix, Shard, Solver, Source
 from hpcmix.solvers.density_check import basis_errors, check_density, true_gap
+from hpcmix.solvers.direct import DirectFirst, diagonalises, eigenpairs
 from hpcmix.solvers.hermitian import load_hermitian
 from hpcmix.solvers.overlap import InverseRoot
-from hpcmix.solvers.probes import probes
+from hpcmix.solvers.probes import few_probes, probes
 from hpcmix.solvers.purification import Purification
 from hpcmix.solvers.tight_binding import tight_binding
 
 _STOPPING_SHARE = 0.05  # of the tolerance, for stopping an iteration short of its limit
 _LOOSEST_STOP = 1e-5  # keeps the terms that a first-order check leaves out negligible
 _USUAL_STEPS = 24
+_DIRECT_ON_GPU = 512  # the size up to which diagonalising is faster; on a CPU it always is
 
 # The checked error that a step leaves, over rtol·‖Z‖²/‖X‖. It grows as the gap narrows, and this
 # value suits gaps down to about 2% of the spectrum. A narrower one may take a second attempt.
@@ -30,6 +35,7 @@ class Density(Job):
     hamiltonian: Source
     overlap: Source | None = None
     occupied: int = Field(ge=1)
+    diagonalise: bool | None = Field(default=None, exclude=True)
 
     @classmethod
     def example(cls) -> dict[str, Any]:
@@ -51,7 +57,29 @@ class Density(Job):
                 hamiltonian, overlap = (
                     each.like(each.local.astype(complex)) for each in (hamiltonian, overlap)
                 )
-        return DensitySolver(hamiltonian, overlap, self.occupied, tolerance)
+        given = hamiltonian, overlap, self.occupied
+        pays_to = math.inf if shard.xp is np else _DIRECT_ON_GPU
+        direct = diagonalises(self.diagonalise, shard, size, pays_to)
+        return DirectFirst(
+            partial(_diagonalised, *given) if direct else None,
+            partial(DensitySolver, *given, tolerance),
+            tolerance,
+        )
+
+
+def _diagonalised(hamiltonian: RowMatrix, overlap: RowMatrix | None, occupied: int) -> Answer:
+    """The eigenvectors are a change of basis, whose measured errors bound the gap."""
+    shard, size, like = hamiltonian.shard, hamiltonian.total_rows, hamiltonian.like
+    values, states = eigenpairs(hamiltonian, overlap, size)
+    root, vectors, levels = like(states.conj().T), few_probes(shard.xp, size), values.tolist()
+    unit = max(-levels[0], levels[-1]) or 1.0
+    edges = levels[occupied - 1], levels[occupied] if occupied < size else 3 * unit
+    basis = overlap or RowMatrix.identity(shard, size), root
+    errors = basis_errors(hamiltonian, basis, like(shard.xp.diag(values)), unit, vectors)
+    if not (gap := true_gap(edges, *errors)) > 0:
+        return Answer({}, math.inf, {}, "")
+    density = (full := like(states[:, :occupied])).times_adjoint(full, "density")
+    return check_density(density, hamiltonian, basis if overlap else None, gap, vectors, occupied)
 
 
 class DensitySolver(Solver):
@@ -130,8 +158,7 @@ class DensitySolver(Solver):
                 f"{occupied + 1} cannot be told apart in FP64, so the density is not defined",
             )
         basis = (self._overlap, self.state["root"]) if self._overlap else None
-        found = check_density(density, self._hamiltonian, basis, gap, self._probes)
-        trace_error = abs(found.trace - occupied)
+        found = check_density(density, self._hamiltonian, basis, gap, self._probes, occupied)
         obstacle = (
             f"tolerance = {self._tolerance:g} is out of reach: with FP64 accuracy the error can "
             f"only be bounded by {found.error:.2g}, given a gap of {gap:.2g} at occupied = "
@@ -139,14 +166,4 @@ class DensitySolver(Solver):
         )
         if self._overlap:
             obstacle += f", and an overlap of condition up to {self.state['conditioning']:.2g}"
-        return Answer(
-            values={"density": density, "energy": density.dot(self._hamiltonian)},
-            error=max(found.error, trace_error / occupied) if trace_error < 0.5 else math.inf,
-            checks={
-                "trace": trace_error,
-                "idempotency": found.idempotency,
-                "commutator": found.commutator,
-                "gap": gap,
-            },
-            obstacle=obstacle,
-        )
+        return replace(found, obstacle=obstacle)

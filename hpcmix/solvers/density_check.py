@@ -8,23 +8,10 @@ Each Frobenius norm is taken from the matrix's action on random vectors, so the 
 """
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
-from hpcmix import RowMatrix
+from hpcmix import Answer, RowMatrix
 from hpcmix.solvers.probes import SAMPLING_MARGIN, norm, spectral_bound
-
-
-@dataclass(frozen=True)
-class Findings:
-    trace: float
-    """trace(DS)."""
-    idempotency: float
-    """‖DSD - D‖ / ‖D‖."""
-    commutator: float
-    """‖HDS - SDH‖ / ‖D‖ in an orthonormal basis, in the units of H."""
-    error: float
-    """The bound on ‖D - true D‖ / ‖D‖ that follows."""
 
 
 def basis_errors(
@@ -59,7 +46,8 @@ def check_density(
     basis: tuple[RowMatrix, RowMatrix] | None,
     gap: float,
     vectors: Any,
-) -> Findings:
+    states: int,
+) -> Answer:
     """`basis` is S and a W with W S Wᵀ = I, or None for an orthonormal one. `gap` is positive."""
 
     def overlap(block: Any) -> Any:
@@ -85,9 +73,18 @@ def check_density(
     mixing = math.sqrt(2) * norm(basis[1].apply(coupling) if basis else coupling)
 
     occupations = norm(once - 3 * twice + 2 * thrice)
-    return Findings(
-        trace=trace,
-        idempotency=norm(twice - once) / size,
-        commutator=mixing * gap / size,
-        error=SAMPLING_MARGIN * (occupations + stretch * mixing) / size,
+    error, trace_error = (
+        SAMPLING_MARGIN * (occupations + stretch * mixing) / size,
+        abs(trace - states),
+    )
+    return Answer(
+        values={"density": density, "energy": density.dot(hamiltonian)},
+        error=max(error, trace_error / states) if trace_error < 0.5 else math.inf,
+        checks={
+            "trace": trace_error,
+            "idempotency": norm(twice - once) / size,
+            "commutator": mixing * gap / size,
+            "gap": gap,
+        },
+        obstacle="",
     )

@@ -5,6 +5,7 @@ The matrix is held less its mean eigenvalue and scaled by a power of two, and so
 
 import copy
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ import hpcmix
 from hpcmix import Answer, InputError, Job, Outlook, RowMatrix, Shard, Solver, Source
 from hpcmix.solvers import subspace
 from hpcmix.solvers.chebyshev import Filter
+from hpcmix.solvers.direct import DirectFirst, diagonalises, eigenpairs
 from hpcmix.solvers.hermitian import largest_entry, load_hermitian
 from hpcmix.solvers.spectrum import find_ends
 from hpcmix.solvers.subspace import column_norms, columns, joined, on_host
@@ -25,6 +27,9 @@ _SLOW = 1000  # degrees still to go, beyond which a wider block is likely to pay
 _STALLED, _SETTLING = 16, 3  # steps
 _NOISE = 1e-13  # of the norm: residuals that FP64 may fail to lower
 _USUAL_STEPS = 8
+# Diagonalising is faster up to a size of so much, and so much more for each column of the block.
+_DIRECT_ON_CPU, _DIRECT_ON_GPU = (2500, 40), (2300, 3)
+_POWERS = 4
 
 
 class Eigs(Job):
@@ -33,16 +38,48 @@ class Eigs(Job):
     matrix: Source
     count: int = Field(ge=1)
     max_steps: int = Field(default=100, ge=1, exclude=True)  # so that it may change on resuming
+    diagonalise: bool | None = Field(default=None, exclude=True)
 
     @classmethod
     def example(cls) -> dict[str, Any]:
         return {"matrix": tight_binding(512).toarray(), "count": 16}
 
-    def solver(self, shard: Shard, tolerance: float) -> "EigsSolver":
+    def solver(self, shard: Shard, tolerance: float) -> Solver:
         matrix = load_hermitian(shard, "matrix", self.matrix)
         if self.count > (size := matrix.total_rows):
             raise InputError(f"count = {self.count}, but the matrix has only {size} eigenvalues")
-        return EigsSolver(self, matrix, tolerance)
+        least, each = _DIRECT_ON_CPU if shard.xp is np else _DIRECT_ON_GPU
+        pays_to = least + each * _first_width(self.count, size)
+        direct = diagonalises(self.diagonalise, shard, size, pays_to)
+        return DirectFirst(
+            partial(_diagonalised, matrix, self.count) if direct else None,
+            partial(EigsSolver, self, matrix, tolerance),
+            tolerance,
+        )
+
+
+def _skew(vectors: RowMatrix) -> float:
+    identity = vectors.shard.xp.eye(vectors.shape[1])
+    return float(abs(subspace.overlaps(vectors, vectors) - identity).max())
+
+
+def _diagonalised(matrix: RowMatrix, count: int) -> Answer:
+    h, size, xp = matrix.local, matrix.total_rows, matrix.shard.xp
+    values, states = eigenpairs(matrix, None, count)
+    vectors, norm = matrix.like(states[:, :count]), float(abs(values).max())
+    if len(values) < size:  # powers of the matrix bound its norm from below
+        top, unit = subspace.random_block(matrix, 1, 0).local, norm or 1.0
+        for _ in range(_POWERS):
+            top = h @ (top / np.linalg.norm(top)) / unit
+            norm = max(norm, unit * float(np.linalg.norm(top)))
+    if not (norm := norm or 1.0) < math.inf:
+        return Answer({}, math.inf, {}, "")
+    values = on_host(values[:count])
+    misses = h @ vectors.local - vectors.local * xp.asarray(values)
+    rounding = 2 * math.ulp(1.0) + size * math.ulp(0.0) / norm
+    error, skew = float(xp.linalg.norm(misses / norm, axis=0).max()) + rounding, _skew(vectors)
+    checks = {"residual": error, "orthogonality": skew, "norm": norm}
+    return Answer({"values": values, "vectors": vectors}, max(error, skew), checks, "")
 
 
 def _first_width(count: int, size: int) -> int:
@@ -204,7 +241,7 @@ class EigsSolver(Solver):
         return on_host(column_norms(image) / column_norms(block).clip(1e-150))
 
     def finish(self) -> Answer:
-        state, count, xp = self.state, self._job.count, self._matrix.shard.xp
+        state, count = self.state, self._job.count
         self._prepared = None
         values, vectors = np.array(state["values"][:count]), columns(state["vectors"], slice(count))
         residuals = self._misses(vectors, values)
@@ -213,8 +250,7 @@ class EigsSolver(Solver):
         norm = max(stretched, abs(values[0] + self._shift)) or 1.0
         rounding = 2 * math.ulp(1.0) + math.ulp(0.0) / self._unit / norm  # of the values
         error = float(np.max(residuals) / norm + rounding)
-        skew = float(abs(subspace.overlaps(vectors, vectors) - xp.eye(count)).max())
-        ended = "its residuals have stopped falling"
+        skew, ended = _skew(vectors), "its residuals have stopped falling"
         if state["steps"] >= self._job.max_steps:
             ended = f"it has taken max_steps = {self._job.max_steps}"
         hidden = error <= self._tolerance and self._worst > 2 * self._target

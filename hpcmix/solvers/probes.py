@@ -8,6 +8,7 @@ from typing import Any
 _PROBES = 128
 SAMPLING_MARGIN = 1.7
 """A sampled norm falls this far short with probability under 1e-11, even at rank one (χ² tail)."""
+_FEW, _FEW_MARGIN = 32, 3.5  # likewise
 _POWER = 6
 _FIRST_SEED = 0x5C1D93E7B04A86F21E6B7D38A9C4F015
 
@@ -20,6 +21,11 @@ def gaussian(xp: ModuleType, shape: tuple[int, int], seed: int = 0) -> Any:
 def probes(xp: ModuleType, size: int) -> Any:
     """Gaussian vectors Ω, the same on every shard, scaled so that ‖AΩ‖ estimates ‖A‖."""
     return gaussian(xp, (size, _PROBES)) / math.sqrt(_PROBES)
+
+
+def few_probes(xp: ModuleType, size: int) -> Any:
+    """A quarter as many. They are longer, so that the same margin serves."""
+    return gaussian(xp, (size, _FEW)) * (_FEW_MARGIN / SAMPLING_MARGIN / math.sqrt(_FEW))
 
 
 def norm(vectors: Any) -> float:

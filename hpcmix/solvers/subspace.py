@@ -1,6 +1,7 @@
 """Tall blocks of vectors, shared out by rows: the small dense steps of an eigensolver, in FP64."""
 
 from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -57,9 +58,10 @@ def deflate(block: RowMatrix, basis: RowMatrix) -> None:
         block.local[...] -= combined(basis, overlaps(basis, block)).local
 
 
-def _inverse(lower: Any, identity: Any) -> Any:
-    package = "scipy" if isinstance(lower, np.ndarray) else "cupyx.scipy"
-    return import_module(f"{package}.linalg").solve_triangular(lower, identity, lower=True)
+def inverse_factor(xp: ModuleType, gram: Any) -> Any:
+    """L⁻¹, where L Lᴴ is this positive definite matrix."""
+    solve = import_module("scipy.linalg" if xp is np else "cupyx.scipy.linalg").solve_triangular
+    return solve(xp.linalg.cholesky(gram), xp.eye(len(gram), dtype=gram.dtype), lower=True)
 
 
 def orthonormal(block: RowMatrix, locked: RowMatrix) -> RowMatrix:
@@ -77,10 +79,8 @@ def orthonormal(block: RowMatrix, locked: RowMatrix) -> RowMatrix:
         gram = gram / lengths / lengths[:, None]
         whole = turn or not locked.shape[1]  # a first deflation may have cancelled most digits
         last = whole and float(abs(gram - identity).sum(axis=1).max()) < 0.9
-        factor = xp.linalg.cholesky(gram if last else gram + _SHIFT * size * identity)
-        block = combined(
-            block, shard.agreed(_inverse(factor, identity).conj().T / lengths[:, None])
-        )
+        root = inverse_factor(xp, gram if last else gram + _SHIFT * size * identity)
+        block = combined(block, shard.agreed(root.conj().T / lengths[:, None]))
         if last:
             break
     return block

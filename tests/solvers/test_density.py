@@ -15,7 +15,9 @@ def gapped(random, size, occupied, gap):
 
 
 def solve(out, hamiltonian, occupied, overlap=None, **settings):
-    job = hpcmix.Density(hamiltonian=hamiltonian, overlap=overlap, occupied=occupied)
+    job = hpcmix.Density(
+        hamiltonian=hamiltonian, overlap=overlap, occupied=occupied, diagonalise=False
+    )
     return hpcmix.run(job, out=out, **{"method": "crt"} | settings)
 
 

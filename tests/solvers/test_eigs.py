@@ -12,7 +12,9 @@ from tests.support import ROOT, command, eigenpair_error, readings, with_spectru
 
 
 def solve(out, matrix, count, **settings):
-    return hpcmix.run(hpcmix.Eigs(matrix=matrix, count=count), out=out, **settings)
+    return hpcmix.run(
+        hpcmix.Eigs(matrix=matrix, count=count, diagonalise=False), out=out, **settings
+    )
 
 
 @pytest.mark.parametrize("method", ["crt", "fp16", "native"])
@@ -111,7 +113,7 @@ def test_converged_vectors_are_no_longer_multiplied(tmp_path, monkeypatch):
 
 
 def test_a_job_that_does_not_converge_says_why_and_keeps_what_it_reached(tmp_path):
-    options = "--set", "max_steps=3", "--set", "checkpoint_seconds=0"
+    options = "--set", "max_steps=3", "--set", "checkpoint_seconds=0", "--set", "diagonalise=false"
     done = command("run", ROOT / "jobs/eigs.toml", "--out", tmp_path, *options)
     assert done.returncode == 1
     assert "max_steps = 3" in done.stderr
