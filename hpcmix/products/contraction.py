@@ -15,8 +15,6 @@ from hpcmix.products.bounds import native_bound
 from hpcmix.products.matmul import matmul
 from hpcmix.products.recording import enter
 
-_TINY = 64  # multiplications in a product for which calling BLAS does not pay
-
 Labels = Sequence[Hashable]
 
 
@@ -117,7 +115,7 @@ def contracted(a: Term, b: Term, wanted: Labels, out: Array | None, **options: A
     depth = (a if a.array.size >= b.array.size else b).in_memory(inner)
     m, n, k = math.prod(a.size(rows)), math.prod(b.size(columns)), math.prod(a.size(depth))
     whole = a.merges(rows) and a.merges(depth) and b.merges(depth) and b.merges(columns)
-    slight = (min(m, n) == 1 or m * n * k <= _TINY) and (batch or not whole)
+    slight = min(m, n) == 1 and (batch or not whole)
     if slight and (done := _in_one_pass(a, b, wanted, k, **options)):
         return done
     x, y = a.laid([*batch, *rows, *depth]), b.laid([*batch, *columns, *depth])

@@ -74,7 +74,11 @@ def _at_once(a: Any, b: Any, out: Any, plan: Plan, firm: bool) -> Array | None:
     if plan.device != "auto" or not plan.sync or open_logs():
         return None
     request = _request(plan, firm)
+    if prepared := type(a) is Prepared or type(b) is Prepared:
+        a, b = unwrapped(a, 0)[0], unwrapped(b, 1)[0]
     if (way := _plain_route(a, b, out, request)) is None or way.heavy:
+        return None
+    if prepared and not way.settled:
         return None
     suspected = way.native and suspected_symmetry(way, a, b)
     if way.native and not suspected:

@@ -37,6 +37,8 @@ class Route(NamedTuple):
     if_hermitian: Outlook | None = None
     heavy: bool = False
     """Whether it is a product of host matrices that a GPU might do sooner."""
+    settled: bool = False
+    """Whether it would be native even if both operands had been prepared."""
 
 
 @cache
@@ -85,7 +87,8 @@ def route(
     hermitian = outlook_if_hermitian(backend, step, request) if may_mirror else None
     heavy = ordinal is None and len(a) == len(b) == 2 and 2 * math.prod(step[:4]) >= HEAVY
     known = native if view.native else None
-    return Route(backend, shape, dtype, known, may_mirror, hermitian, heavy)
+    settled = view.native and outlook(backend, step, request, (True, True)).native
+    return Route(backend, shape, dtype, known, may_mirror, hermitian, heavy, settled)
 
 
 def known_rates(backend: Backend) -> Rates | None:

@@ -58,3 +58,11 @@ def test_it_can_be_promoted_pickled_and_used_with_the_operator(random):
         assert same(prepared @ z, hpcmix.matmul(a, z))
         assert same(z @ prepared, hpcmix.matmul(z, a))
         assert same(hpcmix.gemm(prepared, prepared, alpha=2), 2 * hpcmix.matmul(a, a))
+
+
+def test_a_prepared_matrix_is_native_for_a_vector_as_a_plain_one_is(xp, random):
+    a, x = xp.asarray(random.standard_normal((70, 50))), xp.asarray(random.standard_normal(50))
+    kept, wanted = hpcmix.prepare(a), hpcmix.matmul(a, x)
+    a[...] = 0
+    assert (kept @ x == wanted).all()
+    assert abs(x @ kept.T - wanted).max() < 1e-13

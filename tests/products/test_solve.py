@@ -4,6 +4,7 @@ import scipy.linalg
 
 import hpcmix
 from hpcmix.core.arrays import to_host
+from hpcmix.products.solve import _refined
 from tests.products.support import normal
 from tests.support import U, relative_error, with_spectrum
 
@@ -54,15 +55,24 @@ def test_a_hard_matrix_is_solved_natively(xp, random, kind):
     assert np.array_equal(x, to_host(xp.linalg.solve(xp.asarray(a), xp.asarray(b))))
 
 
-def test_a_few_directions_that_the_factors_miss_are_mended(xp, random):
-    a = with_spectrum(np.r_[1e-8, 3e-8, random.uniform(0.1, 1, 298)], random)
+def test_a_matrix_at_the_edge_of_fp32_is_refined(xp, random):
+    a = with_spectrum(np.r_[1e-7, 3e-7, random.uniform(0.1, 1, 298)], random)
     x, call = solved(xp, a, b := random.standard_normal(300))
     assert call.method != "native"
     assert backward_error(a, x, b) < 20 * U
 
 
+def test_a_few_directions_that_the_factors_miss_are_mended(xp, random):
+    a, b = with_spectrum(random.uniform(0.1, 1, 100), random), random.standard_normal((100, 1))
+    # Plain refinement would multiply these three errors by 4, 9 and -5 in each step.
+    rough = np.linalg.inv(a) @ with_spectrum(np.r_[-3, -8, 6, np.ones(97)], random)
+    x, _ = _refined(xp.asarray(a), xp.asarray(b), xp.asarray(rough).dot, 1.0)
+    assert backward_error(a, to_host(x), b) < 20 * U
+
+
 def test_a_solution_with_zeros_is_refined_in_either_layout(xp, random):
-    for a in (a := random.standard_normal((3000, 3000))), a.T:
+    matrix = random.standard_normal((3000, 3000))
+    for a in matrix, matrix.T:
         x, call = solved(xp, a, a[:, 0].copy())
         assert call.method != "native"
         assert abs(x - np.eye(1, 3000)[0]).max() < 1e-11

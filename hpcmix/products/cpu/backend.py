@@ -20,6 +20,7 @@ from hpcmix.products.shape import Shape, Symmetry
 
 _PROBE_SIZE = 1024
 _MIRRORED = 128  # rows at a time
+_BANDS = 8  # of rows, in which only the lower part of a Hermitian product is computed
 
 
 def _measure() -> Rates:
@@ -63,9 +64,12 @@ class CpuBackend(Measuring, Residues, Slicing):
         if symmetry == Symmetry.SYMMETRIC:
             # NumPy calls syrk, and mirrors, for a plain array and its own transpose.
             left = right = left if left.flags.forc and left.flags.aligned else left.copy()
-        np.matmul(left, right.T, out=out)
         if symmetry == Symmetry.HERMITIAN:
+            for rows in runs(len(out), max(_MIRRORED, len(out) // _BANDS)):
+                np.matmul(left[rows], right[: rows.stop].T, out=out[rows, : rows.stop])
             self.mirror(out, symmetry)
+        else:
+            np.matmul(left, right.T, out=out)
         if alpha != 1:
             out *= alpha
 
@@ -73,8 +77,8 @@ class CpuBackend(Measuring, Residues, Slicing):
         return False
 
     def native_if_adjoint(self, left: Array, right: Array, out: Array) -> None:
-        np.matmul(left, right.T, out=out)
-        self.mirror(out, Symmetry.HERMITIAN, self.differences(left, right))
+        differs = self.differences(left, right)[0]
+        self.native(left, right, out, Symmetry.NONE if differs else Symmetry.HERMITIAN)
 
     def matmul(self, a: Array, b: Array, out: Array | None = None) -> Array:
         return np.matmul(a, b, out=out)
@@ -101,11 +105,11 @@ class CpuBackend(Measuring, Residues, Slicing):
     def mirror(self, out: Array, symmetry: Symmetry, unless: Array | None = None) -> None:
         if unless is not None and unless[0]:
             return
-        turned = np.conjugate if symmetry == Symmetry.HERMITIAN else np.copy
+        turned = np.conjugate if symmetry == Symmetry.HERMITIAN else np.positive
         for rows in runs(len(out), _MIRRORED):
             square = out[rows, rows]
             np.copyto(square, turned(square.T), where=~np.tri(len(square), dtype=bool))
-            out[: rows.start, rows] = turned(out[rows, : rows.start].T)
+            turned(out[rows, : rows.start].T, out=out[: rows.start, rows])
         if symmetry == Symmetry.HERMITIAN:
             np.fill_diagonal(out.imag, 0)
 
