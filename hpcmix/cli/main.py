@@ -4,7 +4,6 @@ import os
 import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -152,34 +151,31 @@ def report(
         typer.echo(page)
 
 
+def _suite(name: str, help: str) -> Any:
+    return typer.Option(f"--{name}", help=help, rich_help_panel="Suites")
+
+
 @app.command()
 def bench(
+    context: typer.Context,
+    products: Annotated[bool, _suite("products", "matmul. This is the default.")] = False,
+    accuracy: Annotated[bool, _suite("accuracy", "matmul, from tight rtols to loose.")] = False,
+    libraries: Annotated[bool, _suite("libraries", "einsum, solve and others' arrays.")] = False,
+    calls: Annotated[bool, _suite("calls", "Odd, small and awkward calls.")] = False,
+    processes: Annotated[bool, _suite("processes", "Cold starts and whole commands.")] = False,
+    kernels: Annotated[bool, _suite("kernels", "Nine kernels. It needs a GPU.")] = False,
+    tuning: Annotated[bool, _suite("tuning", "Six tuned kernels. It needs a GPU.")] = False,
+    jobs: Annotated[bool, _suite("jobs", "eigs, density and nbody, to solution.")] = False,
+    balance: Annotated[bool, _suite("balance", "The controller, on unequal ranks.")] = False,
+    cluster: Annotated[bool, _suite("cluster", "Checkpoints, memory and scaling.")] = False,
     size: Annotated[
         list[int] | None,
-        typer.Option(min=1, help="A size for matmul; repeatable.", show_default="by device"),
+        typer.Option(min=1, help="A size of matrix; repeatable.", show_default="by device"),
     ] = None,
     only: Annotated[
         list[str] | None,
         typer.Option(metavar="TEXT", help="Run the rows that have this in their name; repeatable."),
     ] = None,
-    kernels: Annotated[
-        bool, typer.Option("--kernels", help="Time the nine kernels instead. It needs a GPU.")
-    ] = False,
-    tuning: Annotated[
-        bool, typer.Option("--tuning", help="Time the six tuned kernels instead. It needs a GPU.")
-    ] = False,
-    jobs: Annotated[
-        bool, typer.Option("--jobs", help="Time eigs, density and nbody to solution instead.")
-    ] = False,
-    libraries: Annotated[
-        bool, typer.Option("--libraries", help="Time einsum, solve and others' arrays instead.")
-    ] = False,
-    balance: Annotated[
-        bool, typer.Option("--balance", help="Try the controller on unequal ranks instead.")
-    ] = False,
-    cluster: Annotated[
-        bool, typer.Option("--cluster", help="Measure checkpoints, memory and scaling instead.")
-    ] = False,
     exhaustive: Annotated[
         bool, typer.Option("--exhaustive", help="With --tuning, time every variant too.")
     ] = False,
@@ -190,24 +186,21 @@ def bench(
         int | None, typer.Option(help="Its occupied states.", show_default="half")
     ] = None,
     seconds: Annotated[float, typer.Option(min=0, help="How long to time each contender.")] = 2.0,
+    json: Annotated[
+        Path | None, typer.Option(metavar="FILE", dir_okay=False, help="Store the figures too.")
+    ] = None,
+    plot: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", dir_okay=False, help="Draw the speedups: .png, .svg or .pdf."),
+    ] = None,
 ) -> None:
     """Time hpcmix beside the fastest FP64 alternative on this machine."""
-    from hpcmix.cli.bench.balance.table import balance_tables
-    from hpcmix.cli.bench.cluster.table import cluster_tables
-    from hpcmix.cli.bench.kernels.table import kernel_tables
-    from hpcmix.cli.bench.table import benchmark
-    from hpcmix.cli.bench.tuning.table import tuning_tables
+    from hpcmix.cli.bench.suites import Bench
 
+    flags = (name for name, given in context.params.items() if given is True)
+    suites = [name for name in flags if name != "exhaustive"] or ["products"]
     with _reported():
-        kind: Any = "libraries" if libraries else "jobs" if jobs else "products"
-        lines = benchmark(size, only or [], hamiltonian, occupied, seconds, kind)
-        if kernels or tuning:
-            lines = chain(
-                kernel_tables(only or [], seconds) if kernels else (),
-                tuning_tables(only or [], seconds, exhaustive) if tuning else (),
-            )
-        if cluster:
-            lines = cluster_tables(size or [], only or [], seconds)
-        for line in balance_tables() if balance else lines:
+        order = Bench(suites, size or [], only or [], seconds, exhaustive, hamiltonian, occupied)
+        for line in order.run(json, plot):
             if launcher_rank() == 0:
                 typer.echo(line)

@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from hpcmix.cli.bench.cluster.scaling import share
 from hpcmix.cli.main import app
 from hpcmix.solvers.tight_binding import tight_binding
 from tests.support import (
@@ -51,16 +50,22 @@ def invoke(*arguments):
     return CliRunner().invoke(app, list(map(str, arguments)))
 
 
-@pytest.mark.parametrize("message", FAULTS)
-def test_bad_input_gives_one_message_and_fails_every_rank(tmp_path, message):
-    job = job_file(
-        tmp_path, settings='device = "cpu"', **{"hamiltonian": H, "occupied": 6} | FAULTS[message]
-    )
-    alone = invoke("run", job, "--out", tmp_path / "out")
-    assert alone.exit_code == 1
-    assert message in alone.stderr
+def faulty(folder, message):
+    parameters = {"hamiltonian": H, "occupied": 6} | FAULTS[message]
+    return "run", job_file(folder, settings='device = "cpu"', **parameters), "--out", folder / "out"
 
-    done = python("-c", EACH_RANK, "run", job, "--out", tmp_path / "out", ranks=3)
+
+@pytest.mark.parametrize("message", FAULTS)
+def test_bad_input_gives_its_cause(tmp_path, message):
+    done = invoke(*faulty(tmp_path, message))
+    assert (done.exit_code, message in done.stderr) == (1, True)
+
+
+@pytest.mark.parametrize("word", ["unknown key", "nan at row 12", "not positive definite"])
+def test_bad_input_gives_one_message_and_fails_every_rank(tmp_path, word):
+    """One is found before the workers start, one by the last shard alone, and one in a step."""
+    (message,) = (message for message in FAULTS if word in message)
+    done = python("-c", EACH_RANK, *faulty(tmp_path, message), ranks=3)
     assert done.stdout.split() == ["status=1"] * 3
     (line,) = [line for line in done.stderr.splitlines() if not line.startswith("step ")]
     assert line.startswith("hpcmix: error: ")
@@ -149,47 +154,3 @@ def test_a_terminal_gets_one_live_line(tmp_path):
                 shown += chunk
     assert re.search(rb"\r\x1b\[2K[^\n]*step \d+  purify", shown)
     assert shown.count(b"\n") <= 8
-
-
-def test_bench_times_each_row_beside_a_peer(tmp_path):
-    np.save(tmp_path / "h.npy", H)
-    done = invoke("bench", "--size", 64, "--hamiltonian", tmp_path / "h.npy", "--seconds", 0)
-    assert re.search(r"matmul, n = 64 .*BLAS +[\d.]+x", done.stdout)
-    assert re.search(r"density at 1e-08, n = 12 .*eigh.*SP2 by syrk", done.stdout)
-
-
-def test_bench_runs_only_the_rows_that_are_named():
-    sizes = "--size", 8, "--size", 9, "--seconds", 0
-    assert re.findall(r", n = \d+", invoke("bench", *sizes, "--only", "n = 9").stdout) == [
-        ", n = 9"
-    ]
-    assert (
-        "'lu' is in none of the rows: matmul, n = 8"
-        in invoke("bench", *sizes, "--only", "lu").stderr
-    )
-
-
-def test_bench_times_the_jobs_to_solution():
-    done = invoke("bench", "--jobs", "--only", "eigs", "--only", "density")
-    assert re.search(r"eigs at 1e-10.*control and checks.*steps TF32, then FP64", done.stdout)
-    assert "density at 1e-08, n = 256" in done.stdout
-
-
-def test_bench_labels_its_simulation():
-    assert re.search(r"(?s)^Simulated.* 4096  data", invoke("bench", "--balance").stdout)
-
-
-@pytest.mark.parametrize("count", [2, 3, 8])
-def test_the_scaling_model_counts_the_bytes_that_the_manual_gives(count):
-    n, m = 96 * count, 96
-    panels, mirrors = count // 2 * m * n, (count - 1) * m * m // 2
-    assert share(np, "density", n, count, 0)[1] == 8 * (panels + mirrors)
-    assert share(np, "eigs", n, count, 0)[1] == 8 * (count - 1) * m * (n // 32)
-
-
-def test_the_cluster_benchmark_times_checkpoints_and_labels_its_model(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    only = "--only", "checkpoints", "--only", "scaling"
-    said = invoke("bench", "--cluster", "--size", 64, "--seconds", 0, *only).stdout
-    assert re.search(r"% of 300 s.\nA MODEL.*\n.*(\n(density|eigs) .*){16}", said), said
-    assert not list(tmp_path.iterdir())

@@ -28,7 +28,7 @@ def _foreign(library: str, xp: ModuleType, n: int) -> Race:
         module.config.update("jax_enable_x64", True)
     x, y = (getattr(module, "numpy", module).from_dlpack(each.copy()) for each in (a, b))
     return Race(
-        lambda: hpcmix.matmul(x, y), {"own arrays": lambda: hpcmix.matmul(a, b)}, "", 2 * n**3
+        lambda: hpcmix.matmul(x, y), {"own arrays": lambda: hpcmix.matmul(a, b)}, {}, 2 * n**3
     )
 
 
@@ -36,7 +36,7 @@ def _einsum(xp: ModuleType, n: int) -> Race:
     a, b = _pair(xp, n)
     stack = a.reshape(64, -1, n) if n % 64 == 0 else a[None]
     peers = {"matmul": partial(hpcmix.matmul, a, b)}
-    return Race(lambda: hpcmix.einsum("pij,jk->pik", stack, b), dict(peers), "", 2 * n**3)
+    return Race(lambda: hpcmix.einsum("pij,jk->pik", stack, b), dict(peers), {}, 2 * n**3)
 
 
 def _dask(xp: ModuleType, n: int) -> Race:
@@ -45,8 +45,8 @@ def _dask(xp: ModuleType, n: int) -> Race:
     size = _CHUNKS * n
     a, b = (da.from_array(x, n, False, asarray=False).persist() for x in _pair(xp, size))
     peers = {"Dask's own": lambda: (a @ b).persist()}
-    note = f"{_CHUNKS} x {_CHUNKS} chunks"
-    return Race(lambda: hpcmix.matmul(a, b).persist(), dict(peers), note, 2 * size**3)
+    details = {"chunks": f"{_CHUNKS} x {_CHUNKS}"}
+    return Race(lambda: hpcmix.matmul(a, b).persist(), dict(peers), details, 2 * size**3)
 
 
 def _offload(xp: ModuleType, n: int) -> Race:
@@ -54,7 +54,7 @@ def _offload(xp: ModuleType, n: int) -> Race:
     with hpcmix.record() as log:
         hpcmix.matmul(a, b)
     peers = {"plain copies": lambda: to_host(xp.asarray(a) @ xp.asarray(b))}
-    return Race(lambda: hpcmix.matmul(a, b), dict(peers), f"on the {log[0].device}", 2 * n**3)
+    return Race(lambda: hpcmix.matmul(a, b), dict(peers), {"device": log[0].device}, 2 * n**3)
 
 
 def _solve(xp: ModuleType, n: int) -> Race:
@@ -66,12 +66,12 @@ def _solve(xp: ModuleType, n: int) -> Race:
 
     with hpcmix.record() as log:
         ours, theirs = error(hpcmix.solve(a, b)), error(xp.linalg.solve(a, b))
-    note = f"{log[0].method}, backward error {ours:.3g} u against {theirs:.3g} u"
+    details: Any = {"by": log[0].method, "backward error in u": ours, "the peer's": theirs}
     peers = {"linalg.solve": partial(xp.linalg.solve, a, b)}
-    return Race(lambda: hpcmix.solve(a, b), dict(peers), note, 2 * n**3 / 3)
+    return Race(lambda: hpcmix.solve(a, b), dict(peers), details, 2 * n**3 / 3)
 
 
-def library_entries(xp: ModuleType, sizes: Sequence[int] | None) -> Iterator[Entry]:
+def library_entries(xp: ModuleType, sizes: Sequence[int]) -> Iterator[Entry]:
     """Each row's usual size is a multiple of the first."""
     rows: dict[str, tuple[Callable[[ModuleType, int], Race], int]] = {
         name: (partial(_foreign, name), 1) for name in ("torch", "jax") if find_spec(name)

@@ -17,6 +17,7 @@ from hpcmix.products.route import backend_of
 _SAMPLED = 24  # rows and columns whose errors are measured
 _N = 8192
 _SIZES = 4096, 8191, _N, 10000, 10240, 12288, 12345, 16384, 32768
+_RTOLS = 1e-14, 1e-12, 1e-10, 1e-8, 1e-6, 1e-4, 1e-2
 _THIN = (2048, 2048, 2048), (64, 16384, 16384), (16384, 16384, 64), (256, 256, 262144)
 
 Pair = tuple[Array, Array]
@@ -40,11 +41,11 @@ def _race(xp: ModuleType, draw: Callable[[Any], Pair], **options: Any) -> Race:
     native_error = _entry_error(a, b, native())
     with hpcmix.record() as log:
         error = _entry_error(a, b, hpcmix.matmul(a, b, out=c, **options))
-    (call,), note = log, arithmetic(log[0].method, log[0].planes)
+    (call,), details = log, dict[str, Any](by=arithmetic(log[0].method, log[0].planes))
     if call.levels:
-        note += f", {call.levels} of Strassen"
+        details["Strassen levels"] = call.levels
     if 0 < call.native_share < 1:
-        note += f", {call.native_share:.1%} native"
+        details["% native"] = 100 * call.native_share
     if call.symmetric and xp is not np and same_view(a, b.T):
         from hpcmix.products.gpu import blas
 
@@ -52,7 +53,7 @@ def _race(xp: ModuleType, draw: Callable[[Any], Pair], **options: Any) -> Race:
     return Race(
         ours=lambda: hpcmix.matmul(a, b, out=c, **options),
         peers=peers,
-        note=f"{note}, error {error:.3g} u against {native_error:.3g} u",
+        details=details | {"error in u": error, "native error in u": native_error},
         flops=call.flops,
         emulation=None if xp is np else emulated(lambda: xp.dot(a, b, c)),
     )
@@ -79,7 +80,15 @@ def _spoilt(every: int, random: Any) -> Pair:
     return a, b
 
 
-def product_entries(xp: ModuleType, sizes: Sequence[int] | None) -> Iterator[Entry]:
+def accuracy_entries(xp: ModuleType, n: int) -> list[Entry]:
+    def race(rtol: float) -> Race:
+        found: Any = _race(xp, _normal(n, n, n), rtol=rtol, bound="norm")
+        return Race(found.ours, found.peers, {"rtol": rtol, **found.details}, found.flops)
+
+    return [Entry(f"rtol = {rtol:g}", partial(race, rtol)) for rtol in _RTOLS]
+
+
+def product_entries(xp: ModuleType, sizes: Sequence[int]) -> Iterator[Entry]:
     """Square products of these sizes, or else all that the device suits."""
 
     def entry(work: str, draw: Callable[[Any], Pair], **options: Any) -> Entry:

@@ -8,6 +8,8 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from hpcmix.cli.bench.output import Cells
+
 Run: TypeAlias = Callable[[], object]
 
 _TURNS = 3
@@ -17,8 +19,8 @@ _LONG = 8.0  # seconds
 class Race(NamedTuple):
     ours: Run
     peers: dict[str, Run]
-    note: str | Callable[[], str]
-    """Or what gives it, once the contenders have run."""
+    details: Cells | Callable[[], Cells]
+    """Or what gives them, once the contenders have run."""
     flops: float | None = None
     emulation: Run | None = None
     """cuBLAS's own. It is slow, so it takes one turn."""

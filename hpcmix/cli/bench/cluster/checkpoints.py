@@ -8,6 +8,7 @@ from pathlib import Path
 from types import ModuleType
 
 import hpcmix
+from hpcmix.cli.bench.output import Row
 from hpcmix.cli.bench.timing import once
 from hpcmix.cluster.checkpoint import Checkpoints
 from hpcmix.cluster.jobfile import Settings
@@ -35,13 +36,11 @@ def _loop(xp: ModuleType, x: Array, interval: float, most: float) -> tuple[int, 
         return steps, time.perf_counter() - start
 
 
-def checkpoint_table(xp: ModuleType, size: int) -> Iterator[str]:
+def checkpoint_table(xp: ModuleType, size: int) -> Iterator[Row]:
     interval = Settings(job="").checkpoint_seconds
     x = xp.random.default_rng(0).standard_normal((size, size))
     _loop(xp, x, 1e9, 2)
     steps, saving = _loop(xp, x, 1e-9, math.inf)
     lost = (saving - _loop(xp, x, 1e9, steps)[1]) / _CHECKPOINTS
-    yield (
-        f"A checkpoint of {x.nbytes / 1e9:.2g} GB is on disk in {saving / _CHECKPOINTS:.2f} s, and "
-        f"costs the loop {lost:.2f} s, which is {lost / interval:.2%} of {interval:g} s."
-    )
+    cells = {"GB": x.nbytes / 1e9, "s to reach the disk": saving / _CHECKPOINTS, "s lost": lost}
+    yield Row("A checkpoint", cells | {f"% of {interval:g} s": 100 * lost / interval})

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 import hpcmix
+from hpcmix.cli.bench.output import Row
 from hpcmix.cluster.workers import own_workers
 from hpcmix.core.devices import require_cupy
 from hpcmix.solvers.tight_binding import tight_binding
@@ -48,10 +49,9 @@ def _measured(job: hpcmix.Job, count: int, device: str, folder: str) -> int:
         return int(max(client.run(_peak, device).values()))
 
 
-def memory_table(device: str, size: int) -> Iterator[str]:
+def memory_table(device: str, size: int) -> Iterator[Row]:
     what = "arrays on the GPU, which all share" if device == "gpu" else "growth in resident memory"
-    yield f"The peak of any worker in MB ({what}), with n = {size}, from a .npy file"
-    yield f"{'workers':<8}" + "".join(f"{count:>8}" for count in _COUNTS)
+    title = f"The peak of any worker in MB ({what}), with n = {size}, from a .npy file"
     with tempfile.TemporaryDirectory(dir=".") as folder:
         np.save(path := str(Path(folder, "h.npy")), tight_binding(size).toarray())
         jobs = {
@@ -59,5 +59,5 @@ def memory_table(device: str, size: int) -> Iterator[str]:
             "eigs": hpcmix.Eigs(matrix=path, count=size // 32),
         }
         for name, job in jobs.items():
-            peaks = (_measured(job, count, device, folder) for count in _COUNTS)
-            yield f"{name:<8}" + "".join(f"{peak / 1e6:>8.0f}" for peak in peaks)
+            peaks = {f"on {n}": round(_measured(job, n, device, folder) / 1e6) for n in _COUNTS}
+            yield Row(title, {"job": name, **peaks})

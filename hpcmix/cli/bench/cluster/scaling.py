@@ -5,6 +5,7 @@ from functools import cache
 from types import ModuleType
 
 import hpcmix
+from hpcmix.cli.bench.output import Row
 from hpcmix.cli.bench.timing import sustained
 from hpcmix.cluster.exchange import Alone, Mail, Shapes
 from hpcmix.core.arrays import Array
@@ -48,19 +49,17 @@ def share(xp: ModuleType, job: str, size: int, count: int, seconds: float) -> tu
         return sustained(xp, step, seconds), link.sent
 
 
-def scaling_table(xp: ModuleType, size: int, seconds: float) -> Iterator[str]:
+def scaling_table(xp: ModuleType, size: int, seconds: float) -> Iterator[Row]:
     """`size` suits one device. It grows to keep each share as large, and is also held at double."""
-    yield (
+    title = (
         f"A MODEL of one product: computing is measured, bytes are counted, and a GPU is assumed "
         f"to send {_WITHIN / 1e9:g} GB/s among {_NODE} and {_BETWEEN / 1e9:g} GB/s among more"
     )
-    columns = "n", "GPUs", "compute ms", "sent GB", "link ms", "overlapped", "in turn"
-    yield f"{'job':<8}" + "".join(f"{column:>12}" for column in columns)
     shapes = [(1, 1), *((2, count) for count in (4, 8, 16, 32, 64)), (4, 16), (8, 64)]
     for job in _RTOLS:
         for factor, count in shapes:
             computing, sent = share(xp, job, factor * size, count, seconds)
             sending = sent / (_WITHIN if count <= _NODE else _BETWEEN)
-            times = computing, sent / 1e12, sending, max(computing, sending), computing + sending
-            figures = "".join(f"{1e3 * value:>12.2f}" for value in times)
-            yield f"{job:<8}{factor * size:>12}{count:>12}{figures}"
+            cells = {"n": factor * size, "GPUs": count, "sent GB": sent / 1e9}
+            cells |= {"computing ms": 1e3 * computing, "sending ms": 1e3 * sending}
+            yield Row(title, {"job": job, **cells})

@@ -1,26 +1,27 @@
 """The tables of `hpcmix bench --cluster`."""
 
 from collections.abc import Iterator, Sequence
+from types import ModuleType
 
 import numpy as np
 
 from hpcmix.cli.bench.cluster.checkpoints import checkpoint_table
 from hpcmix.cli.bench.cluster.memory import memory_table
 from hpcmix.cli.bench.cluster.scaling import scaling_table
-from hpcmix.core.devices import require_cupy, visible_gpus
+from hpcmix.cli.bench.output import Row
+from hpcmix.cli.bench.races import chosen, release
 
 
-def cluster_tables(sizes: Sequence[int], only: Sequence[str], seconds: float) -> Iterator[str]:
-    device, xp = ("gpu", require_cupy()) if visible_gpus() else ("cpu", np)
-    large, small, modelled = (32768, 8192, 32768) if device == "gpu" else (2048, 2048, 1024)
+def cluster_rows(
+    xp: ModuleType, sizes: Sequence[int], only: Sequence[str], seconds: float
+) -> Iterator[Row]:
+    large, small, modelled = (2048, 2048, 1024) if xp is np else (32768, 8192, 32768)
     for size in sizes or [0]:
         tables = {
             "checkpoints": checkpoint_table(xp, size or large),
             "scaling": scaling_table(xp, size or modelled, seconds),
-            "memory": memory_table(device, size or small),
+            "memory": memory_table("cpu" if xp is np else "gpu", size or small),
         }
-        for name, table in tables.items():
-            if not only or any(text in name for text in only):
-                yield from table
-                if device == "gpu":
-                    xp.get_default_memory_pool().free_all_blocks()
+        for table in chosen(tables, only).values():
+            yield from table
+            release(xp)

@@ -5,6 +5,7 @@ from typing import Any
 
 import hpcmix
 from hpcmix.cli.bench.jobs.solving import Solving, alone
+from hpcmix.cli.bench.output import Cells
 from hpcmix.cli.bench.timing import Race
 from hpcmix.cli.progress import arithmetic
 from hpcmix.core.arrays import Array
@@ -27,9 +28,9 @@ def density_race(xp: ModuleType, matrix: Any, occupied: int) -> Race:
 
     ours, native = (Solving(purifier, hamiltonian, TOLERANCE, way) for way in ("auto", "native"))
 
-    def note() -> str:
+    def details() -> Cells:
         reports = (entry["reports"][0] for entry in ours.ledger.rounds.entries)
         most = max(reports, key=lambda one: one["planes"])
-        return f"{arithmetic(most['method'], most['planes'])}, {ours.note()}"
+        return {"by": arithmetic(most["method"], most["planes"]), **ours.details()}
 
-    return Race(ours, {"SP2 by syrk": native, "eigh": diagonalise}, note)
+    return Race(ours, {"SP2 by syrk": native, "eigh": diagonalise}, details)

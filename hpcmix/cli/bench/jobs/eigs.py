@@ -97,4 +97,4 @@ def eigs_race(xp: ModuleType, matrix: Any, count: int) -> Race:
     for method, wide in {"native": "FP64", "auto": "emulated FP64"}.items():
         switch, solving = _best_switch(job, loaded, method)
         peers[f"on X: {switch} steps TF32, then {wide}"] = solving
-    return Race(ours, peers | {"eigh": lambda: xp.linalg.eigh(loaded.local)}, ours.note)
+    return Race(ours, peers | {"eigh": lambda: xp.linalg.eigh(loaded.local)}, ours.details)

@@ -17,4 +17,4 @@ def nbody_race(xp: ModuleType, count: int, steps: int) -> Race:
         Solving(lambda loaded: NbodySolver(job, loaded), bodies, TOLERANCE, method)
         for method in ("auto", "native")
     )
-    return Race(ours, {"FP64": native}, lambda: ours.note("accelerations"))
+    return Race(ours, {"FP64": native}, lambda: ours.details("accelerations"))

@@ -6,6 +6,7 @@ from types import ModuleType
 from typing import Any
 
 import hpcmix
+from hpcmix.cli.bench.output import Cells
 from hpcmix.cluster.controller import solve_alone
 from hpcmix.cluster.exchange import Alone
 from hpcmix.cluster.jobfile import read_order
@@ -49,8 +50,9 @@ class Solving:
             stepping += own * (entry["verdict"] != "rolled back")
         return float(seconds["solve"] - stepping + seconds["check"]) / sum(seconds.values())
 
-    def note(self, site: str | None = None) -> str:
-        return (
-            f"{self.ledger.steps} steps, error at most {self.answer.error:.1e}, "
-            f"control and checks {self.share_outside(site):.1%}"
-        )
+    def details(self, site: str | None = None) -> Cells:
+        return {
+            "steps": self.ledger.steps,
+            "error at most": self.answer.error,
+            "% in control and checks": 100 * self.share_outside(site),
+        }

@@ -33,10 +33,12 @@ def job_entries(xp: ModuleType, source: str | None, occupied: int | None) -> lis
         Entry(
             f"eigs at {eigs.TOLERANCE:g}, n = {size}",
             lambda: eigs.eigs_race(xp, tight_binding(size).toarray(), size // _PAIRS),
+            whole=True,
         ),
-        density_entry(xp, states, source, occupied),
+        density_entry(xp, states, source, occupied)._replace(whole=True),
         Entry(
             f"nbody at {nbody.TOLERANCE:g}, n = {bodies}",
             partial(nbody.nbody_race, xp, bodies, _STEPS),
+            whole=True,
         ),
     ]

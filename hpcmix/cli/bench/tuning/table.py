@@ -12,7 +12,9 @@ import numpy as np
 
 import hpcmix
 from hpcmix.cli.bench.kernels.suite import Case
-from hpcmix.cli.bench.kernels.table import chosen, race
+from hpcmix.cli.bench.kernels.table import race
+from hpcmix.cli.bench.output import Cells, Row
+from hpcmix.cli.bench.races import chosen, release
 from hpcmix.cli.bench.timing import Run
 from hpcmix.cli.bench.tuning.peers import peer
 from hpcmix.cli.bench.tuning.suite import cases
@@ -33,6 +35,7 @@ from hpcmix.kernels.lower import lowered
 
 TOLERANCE = 0.1
 
+_TITLE = "Tuned kernels at 90% quality, checks included, against the fastest exact kernel"
 _LEAST_SECONDS, _CALLS = 1e-3, 1000
 _ALONE: tuple[Name, ...] = "precision", "packing", "fusion", "discarding"
 _SKIPPED = 0.5, 0.2, 0.1, 0.05, 0.02, 0.01, 0.005
@@ -90,18 +93,17 @@ def _perforated(rehearsal: Rehearsal, tiling: Tiling) -> float:
     return device_seconds(partial(launch, scratch))
 
 
-def _alone(case: Case, knob: Name, baseline: float) -> str:
+def _alone(case: Case, knob: Name, baseline: float) -> float:
     first, *rest = case.arguments
     arguments = [hpcmix.prepare(first) if knob == "packing" else first, *rest]
     options: Any = {"tolerance": TOLERANCE, "metric": case.metric, "knobs": (knob, "shape")}
     tuning = hpcmix.tune(case.kernel, *arguments, **options).tuning
     timed = (trial for trial in tuning.trials if not math.isnan(trial.speedup))
     rough = (trial for trial in timed if replace(trial.variant, tiling=Tiling()) != EXACT)
-    best = max(rough, key=lambda trial: trial.speedup, default=None)
-    return f"{knob} {f'{best.speedup * baseline / tuning.seconds:.2f}x' if best else 'none'}"
+    return max((trial.speedup for trial in rough), default=math.nan) * baseline / tuning.seconds
 
 
-def _exhaustive(case: Case, tuned: hpcmix.Tuned, seconds: float) -> str:
+def _exhaustive(case: Case, tuned: hpcmix.Tuned, seconds: float) -> Cells:
     search = Search(case.kernel, _site(case), TOLERANCE, case.metric)
     (knobs, _), found = search.knobs(NAMES), [EXACT]
     for variant in found:
@@ -110,16 +112,16 @@ def _exhaustive(case: Case, tuned: hpcmix.Tuned, seconds: float) -> str:
     best = good[int(np.argmin(search.measure(good)))]
     times = race(search.calls([tuned.tuning.path[-1].variant, best]), seconds)
     timed = sum(not math.isnan(trial.speedup) for trial in tuned.tuning.trials)
-    variants = len(found) * (1 + len(TILINGS))
-    return (
-        f"  timed {timed} and tried {len(tuned.tuning.trials)} of {variants} "
-        f"variants; {times[0] / times[1] - 1:+.1%} on the best of all, {best}"
-    )
+    return {
+        "timed": timed,
+        "tried": len(tuned.tuning.trials),
+        "of": len(found) * (1 + len(TILINGS)),
+        "the best of all": str(best),
+        "% over that": 100 * (times[0] / times[1] - 1),
+    }
 
 
-def _one(
-    name: str, case: Case, seconds: float, exhaustive: bool, speedups: list[float]
-) -> Iterator[str]:
+def _one(name: str, case: Case, seconds: float, exhaustive: bool) -> Row:
     kernel, arguments, metric = case
     rehearsal, start = Rehearsal(*case), time.perf_counter()
     tuned = hpcmix.tune(kernel, *arguments, tolerance=TOLERANCE, metric=metric)
@@ -133,25 +135,28 @@ def _one(
     ]
     runs += [peer(name, arguments), _unchecked(case, best.variant)]
     ours, cuda, unchecked = race(runs, seconds)
-    speedups.append((baseline := min(ours, cuda)) / mean)
-    yield (
-        f"{name}, {rehearsal.binding.total:.3g} indices: {speedups[-1]:.2f}x, by {tuned.variant}, "
-        f"error {best.error:.3f}; tuned in {took:.1f} s"
-    )
-    yield (
-        f"  exact {ours * 1e3:.3f} ms, CUDA {cuda * 1e3:.3f}, tuned {mean * 1e3:.3f}, unchecked "
-        f"{unchecked * 1e3:.3f}: checks take {(mean - unchecked) / baseline:.1%} of the exact time"
-    )
-    perforation = baseline / _perforated(rehearsal, exact.variant.tiling)
-    alone = ", ".join(_alone(case, knob, baseline) for knob in _ALONE)
-    yield f"  alone: {alone}, perforation {perforation:.2f}x"
-    if exhaustive:
-        yield _exhaustive(case, tuned, seconds)
+    baseline = min(ours, cuda)
+    details: dict[str, float | str] = {
+        "by": str(tuned.variant),
+        "error": best.error,
+        "indices": rehearsal.binding.total,
+        "s to tune": took,
+        "% in checks": 100 * (mean - unchecked) / baseline,
+        "own exact kernel": cuda / ours,
+        "perforation": baseline / _perforated(rehearsal, exact.variant.tiling),
+    }
+    details |= {f"{knob} alone": _alone(case, knob, baseline) for knob in _ALONE}
+    details |= _exhaustive(case, tuned, seconds) if exhaustive else {}
+    return Row(_TITLE, {"work": name, "speedup": baseline / mean}, details)
 
 
-def tuning_tables(only: Sequence[str], seconds: float, exhaustive: bool) -> Iterator[str]:
-    xp, speedups = require_cupy(), list[float]()
+def tuning_rows(only: Sequence[str], seconds: float, exhaustive: bool) -> Iterator[Row]:
+    xp, speedups = require_cupy(), list[Any]()
     for name, make in chosen(cases(xp), only).items():
-        yield from _one(name, _grown(name, make), seconds, exhaustive, speedups)
-        xp.get_default_memory_pool().free_all_blocks()
-    yield f"geometric mean at 90% quality: {statistics.geometric_mean(speedups):.2f}x"
+        yield (row := _one(name, _grown(name, make), seconds, exhaustive))
+        speedups.append(row.cells["speedup"])
+        release(xp)
+    if speedups:
+        yield Row(
+            _TITLE, {"work": "geometric mean", "speedup": statistics.geometric_mean(speedups)}
+        )
