@@ -6,6 +6,8 @@ BIN := .venv/bin
 CUDA ?= $(shell nvidia-smi 2>/dev/null | sed -n \
 	-e 's/.*CUDA[A-Z ]* Version: 12\..*/cuda12/p' -e 's/.*CUDA[A-Z ]* Version: 1[3-9]\..*/cuda13/p')
 comma := ,
+# Some GPU tests need most of its memory, so they run one at a time.
+WORKERS ?= $(if $(CUDA),0,auto)
 
 .PHONY: run test test-gpu lint bench
 
@@ -16,7 +18,7 @@ bench: .venv/with-mpich
 	$(BIN)/hpcmix bench
 
 test: .venv/with-test
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n $(WORKERS) --maxprocesses 4 --dist worksteal
 
 test-gpu: .venv/with-test
 	$(BIN)/pytest -m gpu

@@ -1,10 +1,14 @@
 import os
+import signal
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from hpcmix.core.devices import require_cupy, visible_gpus
+
+# A shell's background jobs ignore Ctrl-C, and so would every process that the tests send it to.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_runtest_setup(item):

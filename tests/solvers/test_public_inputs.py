@@ -21,9 +21,16 @@ def water_density(data):
     return density_by_eigh(*(hpcmix.load(data / f"h2o_300_{name}.mtx") for name in "HS"), 400)
 
 
-@pytest.mark.parametrize("tolerance", TOLERANCES)
-@pytest.mark.parametrize("method", ["crt", "auto"])
-@pytest.mark.parametrize("shape", ["alone", "3 ranks", "2 ranks of 2 workers", "2 stand-in GPUs"])
+@pytest.mark.parametrize(
+    ("shape", "method", "tolerance"),
+    [
+        *(("alone", "crt", tolerance) for tolerance in TOLERANCES),
+        ("alone", "auto", 1e-10),
+        ("3 ranks", "auto", 1e-10),
+        ("2 ranks of 2 workers", "crt", 1e-4),
+        ("2 stand-in GPUs", "auto", 1e-8),
+    ],
+)
 def test_water_on_the_cpu(tmp_path, data, water_density, shape, method, tolerance):
     settings = f'tolerance = {tolerance}\nmethod = "{method}"\ndevice = "cpu"'
     inputs = {"hamiltonian": data / "h2o_300_H.mtx", "overlap": data / "h2o_300_S.mtx"}

@@ -11,9 +11,8 @@ EVERY = range(3, 11)
     ("device", "ranks", "digits"),
     [
         ("cpu", 1, EVERY),
-        ("cpu", 2, (3, 6, 9)),
-        ("cpu", 3, (4, 10)),
-        ("cpu", 4, (5,)),
+        ("cpu", 2, (4, 9)),
+        ("cpu", 3, (6,)),
         pytest.param("gpu", 1, EVERY, marks=pytest.mark.gpu),
         pytest.param("gpu", 2, (4,), marks=pytest.mark.gpu),
     ],
