@@ -16,11 +16,6 @@ from hpcmix.core.errors import (
     StorageError,
     WorkerLostError,
 )
-from hpcmix.core.plan import planned, precision
-from hpcmix.core.record import Call, KernelCall, TunedCall, record
-from hpcmix.core.split import Split
-from hpcmix.products.matmul import exponent_span, gemm, matmul, prepare
-from hpcmix.products.prepared import Prepared
 
 if TYPE_CHECKING:
     from hpcmix.cluster.job import Answer, Job, Solver, Source
@@ -36,13 +31,18 @@ if TYPE_CHECKING:
     from hpcmix.control.bisection import Bisecting, bisect
     from hpcmix.control.sweep import Trial, sweep
     from hpcmix.control.tuning.tuned import Tuned, tune
+    from hpcmix.core.plan import planned, precision
+    from hpcmix.core.record import Call, KernelCall, TunedCall, record
+    from hpcmix.core.split import Split
     from hpcmix.functions import density, eigs
     from hpcmix.io.arrays import load
     from hpcmix.kernels.convert import convert
     from hpcmix.kernels.kernel import Kernel, kernel
     from hpcmix.kernels.language import atomic_add, loop, sum
     from hpcmix.products.einsum import einsum, tensordot
+    from hpcmix.products.matmul import exponent_span, gemm, matmul, prepare
     from hpcmix.products.operator import linear_operator
+    from hpcmix.products.prepared import Prepared
     from hpcmix.products.solve import solve
     from hpcmix.solvers.density import Density
     from hpcmix.solvers.eigs import Eigs
@@ -51,7 +51,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
-# These need SciPy, h5py, pydantic or ml_dtypes, so they are imported when first used.
+# Each is imported when it is first used, so a program loads only the libraries that it needs.
 _LAZY = {
     "cluster.job": ("Answer", "Job", "Solver", "Source"),
     "cluster.ledger": ("Progress",),
@@ -66,13 +66,18 @@ _LAZY = {
     "control.bisection": ("Bisecting", "bisect"),
     "control.sweep": ("Trial", "sweep"),
     "control.tuning.tuned": ("Tuned", "tune"),
+    "core.plan": ("planned", "precision"),
+    "core.record": ("Call", "KernelCall", "TunedCall", "record"),
+    "core.split": ("Split",),
     "functions": ("density", "eigs"),
     "io.arrays": ("load",),
     "kernels.convert": ("convert",),
     "kernels.kernel": ("Kernel", "kernel"),
     "kernels.language": ("atomic_add", "loop", "sum"),
     "products.einsum": ("einsum", "tensordot"),
+    "products.matmul": ("exponent_span", "gemm", "matmul", "prepare"),
     "products.operator": ("linear_operator",),
+    "products.prepared": ("Prepared",),
     "products.solve": ("solve",),
     "solvers.density": ("Density",),
     "solvers.eigs": ("Eigs",),

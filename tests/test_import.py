@@ -10,3 +10,9 @@ def test_import_and_a_cpu_product_load_no_cuda_mpi_or_dask():
 
 def test_every_public_name_resolves():
     assert all(getattr(hpcmix, name) is not None for name in hpcmix.__all__)
+
+
+def test_the_commands_help_and_version_load_no_numpy():
+    for option, said in {"--help": "submit", "--version": f"hpcmix {hpcmix.__version__}"}.items():
+        done = succeeded(python("-X", "importtime", "-m", "hpcmix", option))
+        assert (said in done.stdout, "numpy" in done.stderr) == (True, False)

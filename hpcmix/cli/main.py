@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
+import hpcmix
 from hpcmix.cluster.world import launcher_rank
 from hpcmix.core.errors import HpcmixError, InputError, LaunchError, Stopped
 
@@ -18,6 +19,20 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"hpcmix {hpcmix.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None: ...
 
 
 @contextmanager
@@ -76,7 +91,6 @@ def run(
     ] = None,
 ) -> None:
     """Run a job, or resume it, and write DIR/result.h5. Works alone, under mpiexec or srun."""
-    import hpcmix
     from hpcmix.cli.progress import progress_display
     from hpcmix.cli.summary import summary
 

@@ -11,12 +11,14 @@ from rich.text import Text
 from hpcmix.cluster.ledger import Progress
 
 _LOG_SECONDS = 5.0
+UNCOUNTED = "diagonalise"
+"""The phase whose flops are LAPACK's, and so are in no record."""
 
 
 def rate(flops_per_second: float) -> str:
     if flops_per_second >= 1e12:
         return f"{flops_per_second / 1e12:.1f} TFLOPS"
-    return f"{flops_per_second / 1e9:.1f} GFLOPS"
+    return f"{flops_per_second / 1e9:.{1 if flops_per_second >= 1e8 else 3}f} GFLOPS"
 
 
 def arithmetic(method: str, planes: int | str) -> str:
@@ -30,7 +32,9 @@ def describe(state: Progress) -> str:
         parts[-1] += f" (attempt {state.attempt}, tighter)"
     if state.residual is not None:
         parts.append(f"residual {state.residual:.1e}")
-    parts += [arithmetic(state.method, state.planes), rate(state.flops_per_second)]
+    parts.append(arithmetic(state.method, state.planes))
+    if state.phase != UNCOUNTED:
+        parts.append(rate(state.flops_per_second))
     return "  ".join(parts + [state.verdict] * (state.verdict != "kept"))
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from hpcmix.cli.progress import arithmetic, rate
+from hpcmix.cli.progress import UNCOUNTED, arithmetic, rate
 from hpcmix.cluster.history import weight
 from hpcmix.cluster.result import Result
 
@@ -19,6 +19,8 @@ def _arithmetic(result: Result) -> str:
     reports = [report for entry in result.rounds for report in entry["reports"]]
     flops, emulated = (sum(r[key] for r in reports) for key in ("flops", "emulated_flops"))
     speed = rate(flops / result.seconds.get("solve", 1.0))
+    if [entry["phase"] for entry in result.rounds] == [UNCOUNTED]:
+        return "eigh in FP64"
     if not emulated:
         return f"native FP64, {speed}"
     planes: dict[str, list[int]] = {}
