@@ -13,7 +13,7 @@ from hpcmix.core.arrays import ceil_div
 from hpcmix.core.errors import InputError
 from hpcmix.core.formats import DTYPES
 from hpcmix.core.split import BLOCK
-from hpcmix.kernels.evaluate import Vector, converted, operated
+from hpcmix.kernels.evaluate.arithmetic import Vector, converted, function_of
 from hpcmix.kernels.ir import Node
 from hpcmix.kernels.lower import Lowered, check_fits
 from hpcmix.kernels.operations import OPERATIONS
@@ -62,8 +62,8 @@ class Binding:
                 found = np.array([self.values[node.data[0]].shape[node.data[1]]])
             else:
                 with np.errstate(all="ignore"):
-                    found = operated(node, [self._uniform(arg) for arg in node.args])
-            self._known[node] = found
+                    found = function_of(node)(*map(self._uniform, node.args))
+            self._known[node] = found.reshape(1)
         return self._known[node]
 
     def _whole(self, node: Node) -> int:

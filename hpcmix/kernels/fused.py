@@ -1,67 +1,103 @@
-"""a·b + c with one rounding, in NumPy. Rounding to odd keeps a second rounding from mattering."""
+"""a·b + c with one rounding, by the processor's own instruction where a library reaches it.
 
-import math
-from fractions import Fraction
+NumPy has no such function, but its complex product uses the instruction, and so does BLAS's axpy.
+Neither promises to, so each is used only after it has been seen to.
+"""
+
+import threading
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
 
-_SPLITTER = 2.0**27 + 1
-_SMALL, _LARGE = 2.0**-900, 2.0**900
+from hpcmix.kernels.emulated import emulated
+
+_COMPLEX = {np.dtype(np.float64): np.complex128, np.dtype(np.float32): np.complex64}
+_LEAST_FOR_BLAS = 1024  # so that small calls do not wait for SciPy to be imported
+_ON_ONE_THREAD = 8192  # OpenBLAS wakes the others for an axpy of over 10,000
+_PROBED = (*range(1, 70), 257)  # lengths that leave every remainder of an unrolled loop
+
+_Method = Callable[[Any, Any, Any, bool], Any]
 
 
-def _two_sum(a: Any, b: Any) -> tuple[Any, Any]:
-    total = a + b
-    kept = total - a
-    return total, (a - (total - kept)) + (b - kept)
+class _Factors(threading.local):
+    """Room for complex numbers whose real parts stay 1."""
+
+    def __init__(self) -> None:
+        self._kept: dict[Any, Any] = {}
+
+    def holding(self, b: Any) -> Any:
+        room = self._kept.get(b.dtype)
+        if room is None or len(room) <= b.size:
+            room = self._kept[b.dtype] = np.ones(2 * b.size, _COMPLEX[b.dtype])
+        factors = room[: b.size].reshape(b.shape)
+        factors.imag = b
+        return factors
 
 
-def _to_odd(nearest: Any, rest: Any) -> Any:
-    """Of the two numbers around nearest + rest, the one whose last bit is set."""
-    inexact = abs(rest) > 0
-    bits = nearest.view(f"i{nearest.itemsize}")
-    return (bits - (inexact & (np.signbit(rest) != np.signbit(nearest))) | inexact).view(
-        nearest.dtype
-    )
+_factors = _Factors()
 
 
-def _halves(x: Any) -> tuple[Any, Any]:
-    scaled = x * _SPLITTER
-    high = scaled - (scaled - x)
-    return high, x - high
+def _shape_of(a: Any, b: Any, c: Any) -> tuple[int, ...]:
+    shape: tuple[int, ...] = a.shape
+    same = b.shape in (shape, ()) and c.shape in (shape, ())
+    return shape if same else np.broadcast(a, b, c).shape
 
 
-def _by_fractions(a: float, b: float, c: float) -> float:
-    exact = Fraction(a) * Fraction(b) + Fraction(c)
-    try:
-        return float(exact)
-    except OverflowError:
-        return math.inf if exact > 0 else -math.inf
+def _by_complex(a: Any, b: Any, c: Any, spare: bool) -> Any:
+    """The imaginary part of (a + ci)(1 + bi), which is where the next such sum needs it."""
+    shape, pairs = _shape_of(a, b, c), c.base
+    if not (spare and pairs is not None and pairs.dtype.kind == "c" and pairs.shape == shape):
+        pairs = np.empty(shape, _COMPLEX[a.dtype])
+        pairs.imag = c
+    pairs.real = a
+    # In place, NumPy takes a single number for a reduction, which is not fused.
+    return np.multiply(pairs, _factors.holding(b), out=pairs if pairs.size > 1 else None).imag
 
 
-def _double(a: Any, b: Any, c: Any) -> Any:
-    """Dekker's exact product, and Boldo and Melquiond's sum of three."""
-    product, (a_high, a_low), (b_high, b_low) = a * b, _halves(a), _halves(b)
-    rest = a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
-    total, lost = _two_sum(c, product)
-    result = total + _to_odd(*_two_sum(lost, rest))
-    awkward = ~((abs(product) > _SMALL) & (abs(result) < _LARGE))
-    if awkward.any():
-        a, b, c = (np.broadcast_to(x, result.shape)[awkward] for x in (a, b, c))
-        finite = np.isfinite(a) & np.isfinite(b)
-        plain = np.where(finite & np.isinf(c), c, a * b + c)
-        hard = finite & np.isfinite(c) & (a != 0) & (b != 0)
-        plain[hard] = list(map(_by_fractions, a[hard], b[hard], c[hard]))
-        result[awkward] = plain
-    return result
+@cache
+def _axpy(dtype: np.dtype[Any]) -> Any:
+    from scipy.linalg.blas import get_blas_funcs
+
+    return get_blas_funcs("axpy", dtype=dtype)
 
 
-def fma(a: Any, b: Any, c: Any) -> Any:
-    """The operands are vectors in one format. The caller ignores NumPy's warnings."""
-    if a.dtype == np.float64:
-        return _double(a, b, c)
-    wide = _to_odd(*_two_sum(a.astype(np.float64) * b.astype(np.float64), c.astype(np.float64)))
-    single = wide.astype(np.float32)
-    if a.dtype == np.float32:
-        return single
-    return _to_odd(single, np.where(np.isinf(single), 0, wide - single)).astype(a.dtype)
+def _by_axpy(a: Any, b: Any, c: Any, spare: bool) -> Any:
+    """For one b, which is not zero: BLAS would then pass over an Inf or a NaN."""
+    if not (spare and c.shape == a.shape and c.flags.c_contiguous):
+        c, given = np.empty(a.shape, a.dtype), c
+        c[...] = given
+    axpy, x, y, factor = _axpy(a.dtype), np.ascontiguousarray(a).ravel(), c.ravel(), b.item()
+    for at in range(0, len(x), _ON_ONE_THREAD):
+        axpy(x, y, min(len(x) - at, _ON_ONE_THREAD), factor, at, 1, at)
+    return c
+
+
+@cache
+def _fuses(method: _Method, dtype: np.dtype[Any]) -> bool:
+    """(1 + ε)(1 − ε) − 1 is −ε², but is zero if the product is rounded."""
+    tiny = np.finfo(dtype).eps
+    for length in _PROBED:
+        a, b, c = np.repeat(np.array([[1 + tiny], [1 - tiny], [-1]], dtype), length, axis=1)
+        for factor in [b[0, ...]] if method is _by_axpy else [b[0, ...], b]:
+            if (method(a, factor, c, False) != -tiny * tiny).any():
+                return False
+    return True
+
+
+def fma(a: Any, b: Any, c: Any, spare: bool = False) -> Any:
+    """The operands are in one format. The caller ignores NumPy's warnings.
+
+    If `spare`, c has no axes or is an earlier result of this function, and may be overwritten.
+    """
+    if (dtype := a.dtype) not in _COMPLEX:
+        return emulated(a, b, c)
+    if a.size < b.size:
+        a, b = b, a
+    scaled = a.size >= _LEAST_FOR_BLAS and not b.ndim and b and c.shape in (a.shape, ())
+    if scaled and _fuses(_by_axpy, dtype):
+        return _by_axpy(a, b, c, spare)
+    if _fuses(_by_complex, dtype):
+        return _by_complex(a, b, c, spare and bool(c.ndim))
+    return emulated(a, b, c)

@@ -63,8 +63,8 @@ def _on_reals(name: str) -> Callable[[Any], Any]:
 def _power(base: Any, exponent: Any) -> Any:
     """A negative power of an integer is truncated."""
     if base.dtype != np.int64:
-        return base**exponent
-    return base ** np.where(exponent < 0, exponent & 1, exponent) * (
+        return np.power(base, exponent)
+    return np.power(base, np.where(exponent < 0, exponent & 1, exponent)) * (
         (exponent >= 0) | (abs(base) == 1)
     )
 

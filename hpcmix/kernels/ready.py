@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 from hpcmix.core.split import Split
@@ -11,7 +10,7 @@ from hpcmix.kernels.binding import Binding
 from hpcmix.kernels.blocks import blocks_by_format
 from hpcmix.kernels.cuda.launch import Launch, launcher, side_by_side
 from hpcmix.kernels.cuda.variant import Tiling
-from hpcmix.kernels.evaluate import evaluate
+from hpcmix.kernels.evaluate.launch import Evaluation
 from hpcmix.kernels.lower import lowered
 from hpcmix.kernels.program import Program
 
@@ -54,11 +53,7 @@ def ready(binding: Binding, device: int, split: Split, tiling: Tiling) -> Ready:
     for blocks in blocks_by_format(split, binding.blocks):
         program = lowered(binding.program, blocks.format, split.math)
         if device == HOST:
-            launches.append(
-                partial(
-                    evaluate, program, binding.extents, binding.uniforms(program), blocks.listed
-                )
-            )
+            launches.append(Evaluation(program, binding, blocks))
         else:
             compiled = launcher(program, layouts_of(binding.values), tiling, device)
             launches.append(compiled.bound(binding, blocks))
