@@ -87,6 +87,7 @@ class Binding:
                 f"is subscripted with {most} on axis {axis}: {remedy}"
             )
 
+    @np.errstate(all="ignore")
     def uniforms(self, lowered: Lowered) -> dict[Node, Vector]:
         found = {}
         for node in lowered.uniforms:

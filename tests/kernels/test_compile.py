@@ -12,8 +12,7 @@ from hpcmix.control.sweep import stored_as
 from hpcmix.core import nvrtc
 from hpcmix.core.cache import cached
 from hpcmix.core.formats import DTYPES
-from hpcmix.kernels.arguments import describe, layouts_of, values_of
-from hpcmix.kernels.binding import Binding
+from hpcmix.kernels.arguments import layouts_of
 from hpcmix.kernels.cuda.launch import cubin, options
 from hpcmix.kernels.cuda.source import cuda_source
 from hpcmix.kernels.cuda.variant import Tiling, variant_for
@@ -73,12 +72,13 @@ def test_every_operation_compiles_for_every_architecture(capability, format):
 def test_rewritten_programs_compile(monkeypatch, capability):
     codes = []
 
-    def compile_instead(lowered, extents, uniforms, blocks, arguments):
-        layouts = layouts_of(Binding(lowered.program, values_of(describe(arguments)[0])).values)
+    def compile_instead(lowered, binding, _):
+        layouts = layouts_of(binding.values)
         source = cuda_source(lowered, variant_for(lowered, layouts, Tiling(width=4)))
         codes.append(nvrtc.compiled(source, *options(capability), wanted="PTX").decode())
+        return lambda _: None
 
-    monkeypatch.setattr("hpcmix.kernels.ready.evaluate", compile_instead)
+    monkeypatch.setattr("hpcmix.kernels.ready.Evaluation", compile_instead)
     x, rough = np.ones((512, 512)), {"metric": "l2", "split": hpcmix.Split(fp32=0.5, fp16=0.5)}
     attempted(slope, hpcmix.prepare(x), np.ones(x.shape, "u1"), fuse=(2, 4), bits=4, **rough)
     attempted(count, x.astype("u1"), np.zeros(9, int), metric="l2", discard=4)

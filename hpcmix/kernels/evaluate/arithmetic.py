@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import numpy.typing as npt
+import scipy
 
 from hpcmix.core.formats import BYTES, HALVES, rounded
 from hpcmix.kernels.ir import WIDE_INT, Node
@@ -52,5 +53,7 @@ def function_of(node: Node) -> Callable[..., Vector]:
         return partial(converted, type=node.type)
     function, type = OPERATIONS[node.op].numpy, node.type
     if OPERATIONS[node.op].ulps and type not in ("int", "real", "fp64"):
+        if isinstance(function, np.vectorize):  # SciPy's loses only digits that are rounded away
+            function = getattr(scipy.special, node.op)
         return lambda *operands: converted(function(*(x.astype(float) for x in operands)), type)
     return function

@@ -1,6 +1,6 @@
 """A lowered program's launch on the host."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -11,13 +11,15 @@ from hpcmix.kernels.binding import Binding
 from hpcmix.kernels.blocks import Blocks
 from hpcmix.kernels.evaluate.arithmetic import function_of
 from hpcmix.kernels.evaluate.frames import INDICES, TILE, Frame, Schedule, run, scheduled
+from hpcmix.kernels.evaluate.loops import BATCH
 from hpcmix.kernels.evaluate.steps import Stepper
 from hpcmix.kernels.evaluate.tiles import tiles
-from hpcmix.kernels.ir import walk
+from hpcmix.kernels.ir import ACCESSES, walk
 from hpcmix.kernels.lower import Lowered
 
 # Indices in a tile. Each call of NumPy's must repay its start, but leave its result in cache.
-_USUAL, _WITHOUT_TEMPORARIES, _ALONG_ROWS = 2**15, 2**18, 2**10
+_USUAL, _WITHOUT_ARITHMETIC = 2**15, 2**18
+_STRETCH = 128  # entries of a row, which are enough to be fetched ahead
 
 
 @lru_cache(1024)
@@ -26,19 +28,18 @@ def _planned(lowered: Lowered) -> tuple[Schedule, Frame, int]:
     schedule = scheduled(Stepper(lowered).steps(lowered.body), ())
     with np.errstate(all="ignore"):
         constants = {node: function_of(node)() for node in lowered.body if node.op == "const"}
-    accesses = all(node.op in ("index", "load", "store") for node, _, _ in schedule)
-    return schedule, constants, _WITHOUT_TEMPORARIES if accesses else _USUAL
+    moves = all(node.op in ("index", *ACCESSES) for node, _, _ in schedule)
+    return schedule, constants, _WITHOUT_ARITHMETIC if moves else _USUAL
 
 
-def _loops_along_rows(lowered: Lowered, binding: Binding) -> bool:
-    """Whether each index has a line of cache to itself, which later turns will want again."""
+def _rows_looped_along(lowered: Lowered, binding: Binding) -> Iterator[int]:
+    """Their lengths. Each index then has its own lines of cache, which later turns want again."""
     for node in walk([each for each in lowered.body if each.op == "loop"]):
-        if node.op == "load" and node.args:
-            strides = list(map(abs, binding.values[node.data].strides))
-            nearest = node.args[strides.index(min(strides))]
-            if nearest.op == "counter" and any(each.op == "index" for each in node.args):
-                return True
-    return False
+        if node.op == "load" and any(each.op == "index" for each in node.args):
+            layout = binding.values[node.data]
+            nearest = min(range(len(node.args)), key=lambda axis: abs(layout.strides[axis]))
+            if node.args[nearest].op == "counter":
+                yield layout.shape[nearest]
 
 
 class Evaluation:
@@ -47,8 +48,8 @@ class Evaluation:
         self._schedule, constants, size = _planned(lowered)
         uniforms = binding.uniforms(lowered)
         self._known = constants | {node: each.reshape(()) for node, each in uniforms.items()}
-        if program.loops and _loops_along_rows(lowered, binding):
-            size = _ALONG_ROWS
+        if program.loops and (row := max(_rows_looped_along(lowered, binding), default=0)):
+            size = BATCH // min(row, _STRETCH)
         strides = tuple(binding.values[program.over].strides[axis] for axis in program.axes)
         self._tiles = tiles(blocks, binding.extents, strides, size)
         formats = {at: FORMATS.get(binding.values[at].dtype) for at in program.used}

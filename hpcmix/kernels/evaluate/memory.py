@@ -90,11 +90,27 @@ def _gathered(array: Vector, subscripts: list[Vector]) -> Vector:
     return array.take(_flat(at, array.shape), mode="clip") if takes else array[at]
 
 
+def _picked(array: Vector, subscripts: Sequence[Any]) -> Vector | None:
+    """Whole rows or columns of a window, if one list along one axis of the tile chooses them."""
+    lists = [at for at, each in enumerate(subscripts) if type(each) is not Line and each.ndim]
+    if len(lists) != 1 or (chosen := subscripts[at := lists[0]]).size not in chosen.shape:
+        return None
+    axis, size = chosen.shape.index(chosen.size) - chosen.ndim, array.shape[at]
+    window = _window(array, [*subscripts[:at], Line(axis, 0, size - 1), *subscripts[at + 1 :]])
+    if not window or window[1]:
+        return None
+    view = window[0][(None,) * (chosen.ndim - window[0].ndim)]
+    if view.flags.c_contiguous and view.flags.aligned:
+        return view.take(chosen.ravel(), axis, mode="clip")
+    return view[(..., _clamped(chosen.ravel(), size), *(slice(None),) * (-1 - axis))]
+
+
 def load(array: Vector, subscripts: Sequence[Any]) -> Vector:
     """Clamped to the edges. It may be a view."""
-    if not (window := _window(array, subscripts)):
-        return _gathered(array, list(map(dense, subscripts)))
-    return _padded(*window) if window[1] else window[0]
+    if window := _window(array, subscripts):
+        return _padded(*window) if window[1] else window[0]
+    picked = _picked(array, subscripts) if array.ndim > 1 else None
+    return _gathered(array, list(map(dense, subscripts))) if picked is None else picked
 
 
 def load_packed(array: Vector, subscripts: Sequence[Any], bits: int) -> Vector:

@@ -136,9 +136,8 @@ class Stepper:
 
     def _loop(self, node: Node) -> Step:
         self._lines.add((loop := node.data).counter)
-        steps = self.steps(loop.body, loop)
-        needs = {*inputs(node), *(each for step in steps for each in step.needs)}
-        return Step(node, Looping(loop, steps, self._program.written), needs)
+        looping = Looping(loop, self.steps(loop.body, loop), self._program.written)
+        return Step(node, looping, {*looping.needs, *loop.inits})
 
     def _step(self, node: Node, loop: Loop | None) -> Step:
         op, args = node.op, node.args

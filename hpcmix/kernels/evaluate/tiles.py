@@ -76,7 +76,7 @@ def _cut(ranges: _Ranges, order: tuple[int, ...], size: int) -> Iterator[Box]:
 def tiles(
     blocks: Blocks, extents: tuple[int, ...], strides: tuple[int, ...], size: int
 ) -> list[Tile]:
-    """Of at most `size` indices, for an index that goes through memory by these strides."""
+    """Of about `size` indices, for an index that goes through memory by these strides."""
     order = tuple(sorted(range(len(extents)), key=lambda axis: -abs(strides[axis])))
     runs = np.split(blocks.listed, np.flatnonzero(np.diff(blocks.listed) > 1) + 1)
     total, least = math.prod(extents), _SHORTEST_RUN if len(runs) > 1 else 0
@@ -88,8 +88,8 @@ def tiles(
         for box in _cut(each, order, size)
     ]
     short = np.concatenate([run[: len(run) * (len(run) < least)] for run in runs])
-    for at in range(0, len(short), size // BLOCK):
-        some = short[at : at + size // BLOCK]
+    for at in range(0, len(short), count := ceil_div(size, BLOCK)):
+        some = short[at : at + count]
         beyond = max(int(some[-1] + 1) * BLOCK - total, 0)
         found.append(Listed((len(some) * BLOCK - beyond,), some, extents))
     return found
