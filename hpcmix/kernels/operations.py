@@ -28,6 +28,8 @@ class Operation(NamedTuple):
     tests: bool = False
     """Whether the result is a truth value."""
     logical: bool = False
+    rough: bool = False
+    """Whether NumPy's own FP32 is accurate enough for it."""
 
 
 def _largest(*reaches: int) -> int:
@@ -74,13 +76,16 @@ def _rsqrt(x: Any) -> Any:
 
 
 def _flushed(x: Any) -> Any:
-    return np.where(abs(x) < 2.0**-126, np.copysign(0, x), x)
+    subnormal = abs(x) < 2.0**-126
+    return x * ~subnormal if subnormal.any() else x
 
 
 def _hardware(name: str, exact: Any, ulps: int) -> tuple[str, Operation]:
     """One instruction in FP32, for which subnormal numbers are zeros."""
     spelling = f"{name}_approx({{0}})"
-    return f"{name}_", Operation(lambda x: _flushed(exact(_flushed(x))), spelling, ulps=ulps)
+    return f"{name}_", Operation(
+        lambda x: _flushed(exact(_flushed(x))), spelling, ulps=ulps, rough=True
+    )
 
 
 def _on_bits(function: Callable[..., Any], spelling: str) -> Operation:

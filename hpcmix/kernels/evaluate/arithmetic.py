@@ -46,14 +46,15 @@ def converted(given: Any, type: str) -> Vector:
 
 
 def function_of(node: Node) -> Callable[..., Vector]:
-    """Functions that a GPU only approximates are computed in FP64, and rounded once."""
+    """A function of the accurate policy is computed in FP64, and rounded once."""
     if node.op == "const":
         return partial(converted, node.data, node.type)
     if node.op == "cast":
         return partial(converted, type=node.type)
-    function, type = OPERATIONS[node.op].numpy, node.type
-    if OPERATIONS[node.op].ulps and type not in ("int", "real", "fp64"):
-        if isinstance(function, np.vectorize):  # SciPy's loses only digits that are rounded away
-            function = getattr(scipy.special, node.op)
-        return lambda *operands: converted(function(*(x.astype(float) for x in operands)), type)
-    return function
+    operation, type = OPERATIONS[node.op], node.type
+    function = operation.numpy
+    if not operation.ulps or operation.rough or type in ("int", "real", "fp64"):
+        return function
+    if isinstance(function, np.vectorize):  # SciPy's loses only digits that are rounded away
+        function = getattr(scipy.special, node.op)
+    return lambda *operands: converted(function(*(x.astype(float) for x in operands)), type)

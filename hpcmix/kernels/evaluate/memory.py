@@ -75,7 +75,7 @@ def _flat(subscripts: Sequence[Vector], shape: tuple[int, ...]) -> Vector:
 
 
 def _clamped(subscript: Vector, size: int) -> Vector:
-    return np.minimum(np.maximum(subscript, 0), size - 1)  # type: ignore[no-any-return]
+    return np.minimum(np.maximum(subscript, 0), size - 1)
 
 
 def _gathered(array: Vector, subscripts: list[Vector]) -> Vector:
@@ -99,7 +99,7 @@ def _picked(array: Vector, subscripts: Sequence[Any]) -> Vector | None:
     window = _window(array, [*subscripts[:at], Line(axis, 0, size - 1), *subscripts[at + 1 :]])
     if not window or window[1]:
         return None
-    view = window[0][(None,) * (chosen.ndim - window[0].ndim)]
+    view: Vector = window[0][(None,) * (chosen.ndim - window[0].ndim)]
     if view.flags.c_contiguous and view.flags.aligned:
         return view.take(chosen.ravel(), axis, mode="clip")
     return view[(..., _clamped(chosen.ravel(), size), *(slice(None),) * (-1 - axis))]

@@ -39,6 +39,12 @@ class Stepper:
     def __init__(self, lowered: Lowered) -> None:
         self._program, self._body = lowered.program, lowered.body
         self._uses = Counter(each for node in walk(lowered.body) for each in inputs(node))
+        self._changing = {
+            node.data
+            for node in walk(self._body)
+            if node.op in EFFECTS and node is not self._body[-1]
+        }
+        """The arrays that are written before the end, whose views could change while in use."""
         self._lines = set[Node]()
         """The nodes whose values may be lines."""
 
@@ -75,8 +81,7 @@ class Stepper:
             return Step(node, unpack, args)
         if node.type == "int" and argument.dtype != np.int64:
             return Step(node, lambda frame: load(frame).astype(np.int64), args)
-        writes = [n for n in walk(self._body) if n.op in EFFECTS and n.data == place]
-        if writes not in ([], self._body[-1:]):  # a view would change while it is still in use
+        if place in self._changing:
             return Step(node, lambda frame: load(frame).copy("K"), args)
         return Step(node, load, args)
 
@@ -95,20 +100,23 @@ class Stepper:
 
         return Step(node, compute, (*subscripts, value, guard))
 
+    def _ufunc_into(self, store: Node) -> np.ufunc | None:
+        """That can make the stored value in its place, if it has no other use."""
+        value, dtype = store.args[-2], self._program.signature.arguments[store.data].dtype
+        if value.op not in OPERATIONS or self._uses[value] > 1 or value not in self._body:
+            return None
+        function, narrowed = function_of(value), value.type == "int" and dtype != np.int64
+        return function if isinstance(function, np.ufunc) and not narrowed else None
+
     def _store(self, node: Node) -> Step:
-        """A value that has no other use is made where it is stored, if NumPy can do that."""
         *subscripts, value, guard = node.args
         if value.op == "cast" and value.type != "int" and _uncast(value).type in _WIDE:
-            value = _uncast(value)
+            value = _uncast(value)  # since assigning it rounds alike
         if not (self._is_at_index(node) and guard.op == "const" and guard.data):
             return self._write(node, value)
-        function = function_of(value) if value.op in OPERATIONS else None
-        made_here = value is node.args[-2] and self._uses[value] == 1 and value in self._body
-        ufunc = function if made_here and isinstance(function, np.ufunc) else None
-        args, place = value.args if ufunc else (value,), node.data
-        anywhere = not (ufunc and OPERATIONS[value.op].ulps)  # whose bits depend on the strides
-        if ufunc and value.type == "int" and self._program.signature.arguments[place].dtype != int:
-            ufunc, args = None, (value,)
+        place, ufunc = node.data, self._ufunc_into(node)
+        args = value.args if ufunc else (value,)
+        anywhere = not (ufunc and OPERATIONS[value.op].ulps)  # or its bits may depend on strides
 
         def compute(frame: Frame) -> None:
             operands, tile = [dense(frame[arg]) for arg in args], frame[TILE]
