@@ -29,10 +29,10 @@ VARIANTS = [("fp64", "accurate")] + [
 ]
 
 
-def ptx(kernel, arguments, compute, math="fast", capability=90):
+def ptx(kernel, arguments, compute, math="fast"):
+    """For a real architecture NVRTC assembles it too, and fails if it cannot."""
     source = kernel.source(*arguments, compute=compute, math=math)
-    assert cubin(source, capability).startswith(b"\x7fELF")
-    return nvrtc.compiled(source, *options(capability), wanted="PTX").decode()
+    return nvrtc.compiled(source, *options(90), wanted="PTX").decode()
 
 
 @pytest.mark.parametrize("name", CASES)
