@@ -8,7 +8,7 @@ import pytest
 import hpcmix
 from hpcmix import Split
 from hpcmix.control.tuning.approximation import Approximation
-from hpcmix.control.tuning.attempt import Attempt, packings_for
+from hpcmix.control.tuning.attempt import attempt_for
 from hpcmix.core.arrays import to_host
 from hpcmix.kernels.calling import call
 from hpcmix.kernels.cuda.variant import Tiling
@@ -24,8 +24,7 @@ def attempted(kernel, *args, metric=None, seed=0, **variant):
 
     def launch(site):
         binding = kernel.bind(*site.values)
-        places, packings = packings_for(binding.program, site.snapshots, variant.bits)
-        attempt = Attempt(binding, site.device, variant, places, metric, 0.1)
+        attempt, packings = attempt_for(binding, site, variant, metric, 0.1, {})
         bounds.append(attempt.run(site.values, packings, seed, math.inf))
 
     call(kernel.definition, args, {}, launch)

@@ -18,6 +18,7 @@ from hpcmix.core.errors import AccuracyError
 from hpcmix.core.snapshot import Snapshot
 from hpcmix.kernels.arguments import HOST
 from hpcmix.kernels.binding import Binding
+from hpcmix.kernels.calling import Site
 from hpcmix.kernels.cuda.graphs import Chain
 from hpcmix.kernels.cuda.launch import side_stream
 from hpcmix.kernels.moving import copied, restore, zeros
@@ -54,7 +55,7 @@ def why_not_suited(binding: Binding, variant: Approximation) -> str | None:
     return why_not_fused(binding.program) if variant.fused else None
 
 
-def packings_for(
+def _packings_for(
     program: Program, snapshots: dict[int, Snapshot], bits: int
 ) -> tuple[tuple[int, ...], list[Array]]:
     """The places of the arrays that are packed, and the arguments that stand in for them."""
@@ -176,3 +177,22 @@ class Attempt:
         if self._totals and bound <= allowed:
             self._totals.add(values, parts)
         return bound
+
+
+Kept = dict[tuple[int, ...], Attempt]
+"""One variant's attempts, by the places of the arrays that are packed."""
+
+
+def attempt_for(
+    binding: Binding,
+    site: Site,
+    variant: Approximation,
+    metric: Metric | None,
+    tolerance: float,
+    kept: Kept,
+) -> tuple[Attempt, list[Array]]:
+    """With the packed arrays that it takes. A new one is added to those that are `kept`."""
+    places, packings = _packings_for(binding.program, site.snapshots, variant.bits)
+    if places not in kept:
+        kept[places] = Attempt(binding, site.device, variant, places, metric, tolerance)
+    return kept[places], packings

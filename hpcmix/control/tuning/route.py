@@ -4,7 +4,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from hpcmix.control.metrics import Metric
-from hpcmix.control.tuning.attempt import Attempt, packings_for, why_not_checked, why_not_suited
+from hpcmix.control.tuning.attempt import (
+    Attempt,
+    Kept,
+    attempt_for,
+    why_not_checked,
+    why_not_suited,
+)
 from hpcmix.control.tuning.model import work
 from hpcmix.control.tuning.outcome import Tuning
 from hpcmix.kernels.arguments import HOST, Described
@@ -21,7 +27,7 @@ _USUAL, _NEW_SCALARS = (1.5e-4, 6e-5), (5e-4, 2e-4)
 class Route:
     def __init__(self, binding: Binding, device: int, tuning: Tuning, metric: Metric) -> None:
         self._binding, self._device, self._tuning, self._metric = binding, device, tuning, metric
-        self._attempts: dict[tuple[int, tuple[int, ...]], Attempt] = {}
+        self._kept = [Kept() for _ in tuning.path]
         self._share = work(binding) / (tuning.work or 1)
         self._last: Described | None = None
         self.tiling = tuning.path[0].variant.tiling if self._share > 0.5 else Tiling()
@@ -52,8 +58,4 @@ class Route:
     def attempt(self, site: Site, level: int) -> tuple[Attempt, list[Any]]:
         """With the packed arrays that it takes."""
         variant, tolerance = self._tuning.path[level].variant, self._tuning.tolerance
-        places, packings = packings_for(self._binding.program, site.snapshots, variant.bits)
-        if (level, places) not in self._attempts:
-            settings = self._device, variant, places, self._metric, tolerance
-            self._attempts[level, places] = Attempt(self._binding, *settings)
-        return self._attempts[level, places], packings
+        return attempt_for(self._binding, site, variant, self._metric, tolerance, self._kept[level])

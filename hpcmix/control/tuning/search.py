@@ -14,7 +14,7 @@ from hpcmix.control.metrics import Metric
 from hpcmix.control.rehearsal import Rehearsal
 from hpcmix.control.timing import best_tiling, compile_all, device_seconds
 from hpcmix.control.tuning.approximation import Approximation
-from hpcmix.control.tuning.attempt import Attempt, packings_for, why_not_checked
+from hpcmix.control.tuning.attempt import Attempt, attempt_for, why_not_checked
 from hpcmix.control.tuning.knobs import Knob, Name, knobs_for
 from hpcmix.control.tuning.model import work
 from hpcmix.control.tuning.outcome import Measured, Tuning
@@ -59,9 +59,7 @@ class Search:
         self.measure([EXACT])
 
     def _attempt(self, variant: Approximation) -> tuple[Attempt, list[Any]]:
-        places, packings = packings_for(self.binding.program, self._site.snapshots, variant.bits)
-        settings = self._site.device, variant, places, self._metric, self._tolerance
-        return Attempt(self.binding, *settings), packings
+        return attempt_for(self.binding, self._site, variant, self._metric, self._tolerance, {})
 
     def _judge(self, variant: Approximation) -> None:
         """Whether its whole result is good enough, and samples would say so too."""
