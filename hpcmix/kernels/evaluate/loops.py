@@ -12,6 +12,7 @@ from hpcmix.kernels.fused import fma_in_turn
 from hpcmix.kernels.ir import RUNS, Loop, Node, walk
 
 BATCH = 2**15  # values of a node that are computed at once, over indices and turns
+_BATCH_OF_VIEWS = 2**18  # which need no room in cache
 _LEAST_TURNS = 4
 _MOST_IDLE = 2**14  # turns of indices that have finished, which cost less than setting them aside
 _FEW, _MANY = 32, 1024  # indices: a few are summed one by one, and many by a call for each turn
@@ -94,6 +95,9 @@ class Looping:
             new.op in _IN_TURN and new.args[-1] is old and {*new.args[:-1]} <= early | self.needs
             for old, new in zip(loop.carried, loop.nexts, strict=True)
         )
+        self._adds_loads = self._only_sums and all(
+            node.op == "load" or (node.op == "add" and node in loop.nexts) for node, _, _ in steps
+        )
 
     def _advance(self, frame: Frame) -> None:
         news = [dense(frame[node]) for node in self._loop.nexts]
@@ -128,7 +132,8 @@ class Looping:
                     sums[at] = converted(0, type)
 
     def _turn(self, frame: Frame, levels: _Levels, start: int, stop: int) -> None:
-        carried, batch = self._loop.carried, BATCH // math.prod(frame[TILE].shape)
+        carried, size = self._loop.carried, math.prod(frame[TILE].shape)
+        batch = (_BATCH_OF_VIEWS if self._adds_loads and size >= _MANY else BATCH) // size
         while turns := range(start, min(start - start % self._run + self._run, stop)):
             frame.update(zip(carried, (sums[0] for sums in levels), strict=True))
             if min(batch, len(turns)) < _LEAST_TURNS:

@@ -99,10 +99,14 @@ def _picked(array: Vector, subscripts: Sequence[Any]) -> Vector | None:
     window = _window(array, [*subscripts[:at], Line(axis, 0, size - 1), *subscripts[at + 1 :]])
     if not window or window[1]:
         return None
-    view: Vector = window[0][(None,) * (chosen.ndim - window[0].ndim)]
-    if view.flags.c_contiguous and view.flags.aligned:
-        return view.take(chosen.ravel(), axis, mode="clip")
-    return view[(..., _clamped(chosen.ravel(), size), *(slice(None),) * (-1 - axis))]
+    view, rest = window[0][(None,) * (chosen.ndim - window[0].ndim)], (slice(None),) * (-1 - axis)
+    takes = view.flags.c_contiguous and view.flags.aligned
+    picked: Vector = (
+        view.take(chosen.ravel(), axis, mode="clip")
+        if takes
+        else view[(..., _clamped(chosen.ravel(), size), *rest)]
+    )
+    return picked
 
 
 def load(array: Vector, subscripts: Sequence[Any]) -> Vector:
