@@ -61,6 +61,15 @@ class Stored:
         copy = True if isinstance(self.array, np.ndarray) else None
         return np.array(self.array[rows], dtype, order="C", copy=copy)
 
+    def take(self) -> npt.NDArray[Any]:
+        """All of a file's array, by rows or by columns as it is stored. Nothing is copied."""
+        if not self.shape:
+            return self.read()
+        array, dtype = self.array, self.array.dtype.newbyteorder("=")
+        if not isinstance(array, np.ndarray):
+            self.require_room(slice(None), dtype)
+        return np.asarray(array.whole() if getattr(array, "whole", None) else array[:], dtype)
+
     def reshaped(self, rows: int, columns: int) -> "Stored":
         """One column of values as a matrix, row after row. Nothing is read yet."""
         if self.shape[1:] not in ((), (1,)) or math.prod(self.shape) != rows * columns:
@@ -122,4 +131,4 @@ def open_array(source: str | os.PathLike[str]) -> Iterator[Stored]:
 def load(source: str | os.PathLike[str]) -> npt.NDArray[Any]:
     """A dense NumPy array from a file, such as "matrix.mtx.gz", "grid.csv" or "file.mat:name"."""
     with open_array(source) as stored:
-        return stored.read()
+        return stored.take()

@@ -10,8 +10,8 @@ import numpy as np
 
 from hpcmix.core.arrays import Floats
 from hpcmix.core.errors import InputError
-from hpcmix.io.sources import format_suffix
-from hpcmix.io.text import bad_line, lines, numbered, pieces, without_fortran_exponents
+from hpcmix.io.sources import format_suffix, is_gzip
+from hpcmix.io.text import bad_line, counted, lines, numbered, pieces, without_fortran_exponents
 
 SUFFIXES = ".txt", ".dat", "", ".csv", ".tsv"
 
@@ -93,10 +93,24 @@ def _block(path: Path, top: _Line, first: int, piece: str, separator: str | None
         raise bad_line(path, number, *_fault(line, separator, top[0])) from None
 
 
+def _numbers(path: Path, top: _Line, separator: str | None) -> Floats:
+    if not is_gzip(path):  # only `pieces` bounds what that expands to
+        with suppress(ValueError):  # NumPy is fastest by itself, if the numbers are bare
+            return np.loadtxt(
+                path,
+                comments=None,
+                delimiter=separator,
+                skiprows=top[0] - 1,
+                ndmin=2,
+                encoding="ascii",
+            )
+    return np.concatenate([_block(path, top, *each, separator) for each in counted(pieces(path))])
+
+
 def read_grid(path: Path) -> Floats:
     if not (head := list(islice(_rows(path, lines(path)), 2))):
         raise InputError(f"{path} holds no numbers")
     separator = _separator(path, head[0][1])
-    blocks = [_block(path, head[0], *each, separator) for each in pieces(path)]
+    numbers = _numbers(path, head[0], separator)
     _require_one_reading(path, head, separator)
-    return np.concatenate(blocks)
+    return numbers

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 import psutil
-import scipy.sparse
 
 from hpcmix.core.errors import InputError
 
@@ -34,17 +33,25 @@ class Lazy:
     dtype: np.dtype[Any]
     rows: Callable[[Any], npt.NDArray[Any]]
     chunks: tuple[int, ...] | None = None
+    whole: Callable[[], npt.NDArray[Any]] | None = None
+    """A faster way to all the rows, for a reader that asks for nothing afterwards."""
 
     def __getitem__(self, rows: Any) -> npt.NDArray[Any]:
         return self.rows(rows)
 
 
-def _by_rows(array: Any) -> Any:
-    if not scipy.sparse.issparse(array):
-        return array
+def _sound(array: Any) -> Any:
     if hasattr(array, "check_format"):
         array.check_format()  # SciPy's conversions trust the indices, and write where they point
-    return array.tocsr()
+    return array
+
+
+def _by_rows(array: Any) -> Any:
+    return array.tocsr() if hasattr(array, "tocsr") else array
+
+
+def _dense(array: Any) -> Any:
+    return array.toarray() if hasattr(array, "toarray") else array
 
 
 def deferred(
@@ -59,13 +66,12 @@ def deferred(
         with lock:
             if not outcome.done():
                 try:
-                    outcome.set_result(_by_rows(fetch()))
+                    outcome.set_result(_by_rows(_sound(fetch())))
                 except Exception as error:
                     outcome.set_exception(error)
-        block = outcome.result()[wanted]
-        return block.toarray() if scipy.sparse.issparse(block) else block
+        return _dense(outcome.result()[wanted])
 
-    return Lazy(shape, np.dtype(dtype), rows)
+    return Lazy(shape, np.dtype(dtype), rows, whole=lambda: _dense(_sound(fetch())))
 
 
 def sparse_size(shape: tuple[int, ...], entries: int, dtype: npt.DTypeLike) -> int:

@@ -1,7 +1,7 @@
 """Matrix Market files, through SciPy, with the checks that its parser leaves out."""
 
-import io
 import re
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,16 +11,21 @@ import scipy.io
 
 from hpcmix.core.errors import InputError
 from hpcmix.io.lazy import Lazy, deferred, sparse_size
+from hpcmix.io.plain_entries import Counts, count_plain
+from hpcmix.io.streams import streamed
 from hpcmix.io.text import bad_line, lines, pieces, without_fortran_exponents
 
-_INTEGER = r"[+-]?\d+"
-_REAL = r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|inf(?:inity)?|nan)"
+_NUMBERS = {
+    "index": r"[+-]?\d+",
+    "integer": r"[+-]?\d+",
+    "real": r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|inf(?:inity)?|nan)",
+}
 _FIELDS = {
-    "real": (float, [_REAL]),
-    "double": (float, [_REAL]),
-    "complex": (complex, [_REAL, _REAL]),
-    "integer": (np.int64, [_INTEGER]),
-    "unsigned-integer": (np.uint64, [_INTEGER]),
+    "real": (float, ["real"]),
+    "double": (float, ["real"]),
+    "complex": (complex, ["real", "real"]),
+    "integer": (np.int64, ["integer"]),
+    "unsigned-integer": (np.uint64, ["integer"]),
     "pattern": (float, []),
 }
 # Some electronic-structure codes begin the banner with three percent signs.
@@ -49,6 +54,11 @@ class _Header:
             return listed[0] if listed else rows * columns
         return rows * (rows + (-1 if self.symmetry == "skew-symmetric" else 1)) // 2
 
+    @property
+    def kinds(self) -> list[str]:
+        """Of the numbers in an entry."""
+        return ["index"] * (2 if self.storage == "coordinate" else 0) + _FIELDS[self.field][1]
+
     def __bytes__(self) -> bytes:
         """As many lines as in the file, so that SciPy's messages count them right."""
         banner = f"%%MatrixMarket matrix {self.storage} {self.field} {self.symmetry}\n"
@@ -76,55 +86,77 @@ def _read_header(path: Path) -> _Header:
     return _Header(storage, field, symmetry, sizes, number)
 
 
-def _is_cut_short(forms: list[bytes]) -> bool:
+def _is_cut_short(text: bytes) -> bool:
     """Whether a program wrote these lines, and none ends in a number of the last one's form."""
-    *others, last = (form.split()[-1].lstrip(b"+-") for form in forms[-1000:] if form.strip())
+    forms = text.translate(_ZEROS).rsplit(b"\n", 1000)[-1000:]
+    *others, last = (form.split()[-1].lstrip(b"+-") for form in forms if form.strip())
     return last not in others and max(map(len, others), default=0) > _TYPED
 
 
-def _checked_text(path: Path, header: _Header) -> io.BytesIO:
+def _count_by_line(path: Path, header: _Header, first: int, piece: str, text: bytes) -> Counts:
+    """`text` is what is left of a `piece` of the file, which starts at line `first`."""
+    numbers = r"[ \t]+".join(_NUMBERS[kind] for kind in header.kinds)
+    entry = re.compile(rf"[ \t]*(?:{numbers}[ \t]*)?".encode(), re.I)
+    # With every digit made 0, few lines differ, so few need matching.
+    forms = text.translate(_ZEROS).split(b"\n")
+    distinct = set(forms)
+    if wrong := {form for form in distinct if not entry.fullmatch(form)}:
+        at = next(at for at, form in enumerate(forms) if form in wrong)
+        problem = (
+            f"is not an entry of a {header.field} {header.storage} matrix, "
+            f"which is {len(header.kinds)} plain numbers with spaces between them"
+        )
+        raise bad_line(path, first + at, piece.split("\n")[at], problem)
+    empty = sum(forms.count(form) for form in distinct if not form.strip())
+    return Counts(len(forms) - empty, len(forms) - 1)
+
+
+def _body(path: Path, header: _Header) -> Iterator[str]:
+    left = header.lines
+    for piece in pieces(path):
+        *skipped, rest = piece.split("\n", left)
+        if not (left := left - len(skipped)):
+            yield rest
+
+
+def _checked_text(path: Path, header: _Header) -> Generator[bytes, None, None]:
     """SciPy reads "1,5" as 1, and fills a short triangle with zeros."""
-    numbers = [_INTEGER] * (2 if header.storage == "coordinate" else 0) + _FIELDS[header.field][1]
-    entry = re.compile((r"[ \t]*(?:" + r"[ \t]+".join(numbers) + r"[ \t]*)?").encode(), re.I)
-    text, found = io.BytesIO(), 0
-    text.write(bytes(header))
-    for first, piece in pieces(path):
-        if (skip := header.lines + 1 - first) > 0:
-            first, piece = first + skip, "".join(piece.split("\n", skip)[skip:])
-        body = _COMMENT.sub("", piece) if "%" in piece else piece
-        data = without_fortran_exponents(body).encode()
-        # With every digit made 0, few lines differ, so few need matching.
-        forms = data.translate(_ZEROS).split(b"\n")
-        distinct = set(forms)
-        if wrong := {form for form in distinct if not entry.fullmatch(form)}:
-            at = next(at for at, form in enumerate(forms) if form in wrong)
-            problem = (
-                f"is not an entry of a {header.field} {header.storage} matrix, "
-                f"which is {len(numbers)} plain numbers with spaces between them"
-            )
-            raise bad_line(path, first + at, piece.split("\n")[at], problem)
-        found += len(forms) - sum(forms.count(form) for form in distinct if not form.strip())
-        if forms[-1][-1:].strip() and found == header.entries and _is_cut_short(forms):
+    yield bytes(header)
+    first, found, before = header.lines + 1, 0, b""
+    for piece in _body(path, header):
+        text = without_fortran_exponents(
+            _COMMENT.sub("", piece) if "%" in piece else piece
+        ).encode()
+        plain = count_plain(text, header.kinds)
+        counts = plain or _count_by_line(path, header, first, piece, text)
+        first, found = first + counts.lines, found + counts.entries
+        if text[-1:].strip() and found == header.entries and _is_cut_short(before + text):
             problem = "has no line end and looks truncated; if it is whole, add the line end"
-            raise bad_line(path, first + len(forms) - 1, piece.rpartition("\n")[2], problem)
-        text.write(data.replace(b"+", b""))
+            raise bad_line(path, first, piece.rpartition("\n")[2], problem)
+        if found <= header.entries:
+            yield text if plain else text.replace(b"+", b"") + b"\n" * (text[-1:] not in b"\n")
+        before = text
     if found != header.entries:
         problem = "is truncated" if found < header.entries else "is too long"
         raise InputError(
             f"{path} {problem}: it has {found} entries, "
             f"but line {header.lines} calls for {header.entries}"
         )
-    text.write(b"\n")
-    text.seek(0)
-    return text
+
+
+def _has_repeats(mirrored: Any) -> bool:
+    lower = mirrored.row >= mirrored.col
+    places = np.sort((mirrored.row * np.int64(mirrored.shape[1]) + mirrored.col)[lower])
+    return bool((places[1:] == places[:-1]).any())
 
 
 def _read_entries(path: Path, header: _Header) -> Any:
-    matrix = scipy.io.mmread(_checked_text(path, header), spmatrix=False)
-    if header.storage == "array":
+    # SciPy's threads parse each piece while this one checks the next.
+    with streamed(_checked_text(path, header)) as text:
+        matrix = scipy.io.mmread(text, spmatrix=False)
+    if header.storage == "array" or header.symmetry == "general":
         return matrix
-    listed, matrix = matrix.nnz, matrix.tocsr()
-    if header.symmetry != "general" and matrix.nnz < listed:
+    if _has_repeats(matrix):
         raise InputError(
             f"{path} is marked {header.symmetry} but gives some entries twice, which would double "
             "them: list one triangle, or mark it general"
@@ -142,5 +174,5 @@ def open_matrix_market(path: Path) -> Lazy:
     else:
         mirrored = header.entries * (1 if header.symmetry == "general" else 2)
         size = sparse_size((rows, columns), mirrored, dtype)
-    label, size = f"{path} ({header.entries} entries)", size + path.stat().st_size
+    label = f"{path} ({header.entries} entries)"
     return deferred(label, (rows, columns), dtype, size, lambda: _read_entries(path, header))

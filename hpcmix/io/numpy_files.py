@@ -53,7 +53,7 @@ def _packed(label: str, opened: Callable[[], IO[bytes]]) -> Lazy:
     return deferred(label, header.shape, header.dtype, header.size * (1 + header.by_columns), fetch)
 
 
-def open_npy(path: Path) -> Any:
+def open_npy(path: Path) -> Lazy:
     if is_gzip(path):
         return _packed(str(path), partial(open_bytes, path))
     with path.open("rb") as file:
@@ -64,7 +64,12 @@ def open_npy(path: Path) -> Any:
             f"{path} {'is truncated' if held < header.size else 'holds more than one array'}: "
             f"shape {header.shape} takes {header.size} bytes, but it has {held}"
         )
-    return npy.open_memmap(path, "r")
+    mapped, native = npy.open_memmap(path, "r"), header.dtype.newbyteorder("=")
+
+    def rows(wanted: Any) -> Any:
+        return np.array(mapped[wanted], native, order="C")
+
+    return Lazy(header.shape, header.dtype, rows, whole=partial(np.load, path))
 
 
 def _sparse(path: Path, archive: ZipFile, members: dict[str, str]) -> Lazy:

@@ -1,25 +1,26 @@
 """Text files, plain or gzipped: UTF-8, with any line ends."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from hpcmix.core.errors import InputError
 from hpcmix.io import lazy
 from hpcmix.io.sources import is_gzip, open_bytes
 
-_PIECE = 1 << 18  # characters, few enough to stay in cache
+_PIECE = 1 << 19  # characters, few enough to stay in cache
+_GLANCE = 1 << 12  # for readers that stop after the first lines
 _GROWTH = 4  # two characters can become an eight-byte number
 
 
-def pieces(path: Path) -> Iterator[tuple[int, str]]:
-    """Runs of whole lines, each with the number of its first."""
+def pieces(path: Path, length: int | None = None) -> Iterator[str]:
+    """Runs of whole lines, of about this length."""
     if not is_gzip(path):
         lazy.require_memory(str(path), path.stat().st_size)
-    free, size, number = lazy.free_memory(), 0, 1
+    free, size = lazy.free_memory(), 0
     # Other encodings do no harm in comments. Elsewhere, `bad_line` explains them.
     with io.TextIOWrapper(open_bytes(path), "utf-8-sig", "replace") as file:
-        while piece := file.read(_PIECE):
+        while piece := file.read(length or _PIECE):
             piece += file.readline(free // (8 * _GROWTH))
             size += len(piece)
             endless = not piece.endswith("\n") and file.read(1)
@@ -28,8 +29,15 @@ def pieces(path: Path) -> Iterator[tuple[int, str]]:
                     f"{path} expands to over {size / 1e9:.3g} GB of text, "
                     f"too much to read while {free / 1e9:.3g} GB of memory is free"
                 )
-            yield number, piece
-            number += piece.count("\n")
+            yield piece
+
+
+def counted(run: Iterable[str]) -> Iterator[tuple[int, str]]:
+    """Each piece, after the number of its first line."""
+    number = 1
+    for piece in run:
+        yield number, piece
+        number += piece.count("\n")
 
 
 def numbered(first: int, piece: str) -> Iterator[tuple[int, str]]:
@@ -37,7 +45,7 @@ def numbered(first: int, piece: str) -> Iterator[tuple[int, str]]:
 
 
 def lines(path: Path) -> Iterator[tuple[int, str]]:
-    for first, piece in pieces(path):
+    for first, piece in counted(pieces(path, _GLANCE)):
         yield from numbered(first, piece)
 
 

@@ -103,12 +103,24 @@ def test_a_file_is_read_whole_and_refused_wherever_it_is_cut(tmp_path, name):
     path = written(tmp_path, name)
     found, content = hpcmix.load(path), path.read_bytes()
     assert np.array_equal(found, WIDE)
-    assert (found.dtype.isnative, found.flags.writeable, found.flags.c_contiguous) == (True,) * 3
+    assert (found.dtype.isnative, found.flags.writeable, found.flags.forc) == (True,) * 3
+    with open_array(path) as stored:
+        assert np.array_equal(rows := stored.read(), WIDE)
+        assert (rows.dtype.isnative, rows.flags.c_contiguous) == (True, True)
     # A short last number with no line end is what people type.
     for length in range(content.rfind(b"\n", 0, -1) + 2 if name.endswith(".mtx") else len(content)):
         path.write_bytes(content[:length])
         with pytest.raises(hpcmix.InputError, match=name):
             hpcmix.load(path)
+
+
+@pytest.mark.parametrize("name", ["a.npz", "a.mat", "a.mtx"])
+def test_a_dense_array_is_held_once(tmp_path, monkeypatch, peak, name):
+    monkeypatch.setitem(globals(), "WIDE", np.ones((1000, 1500)))
+    path = written(tmp_path, name)
+    tracemalloc.reset_peak()
+    assert hpcmix.load(path).nbytes == WIDE.nbytes
+    assert peak() < 2.6 * WIDE.nbytes  # one is the original
 
 
 @pytest.mark.parametrize("name", ["a.npy.gz", "a.mtx.gz", "a.txt.gz"])

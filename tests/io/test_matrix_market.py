@@ -97,3 +97,16 @@ def test_lines_are_counted_across_pieces(tmp_path, monkeypatch, piece):
     assert np.array_equal(load_text(tmp_path, CLEAN.replace("\n", "\r\n")), A)
     with pytest.raises(hpcmix.InputError, match="line 6: '2 1 x'"):
         load_text(tmp_path, CLEAN.replace("2 1 -2e-3", "2 1 x"))
+    with pytest.raises(hpcmix.InputError, match=r"line 4: .* looks truncated"):
+        load_text(tmp_path, BANNER + "2 2 2\n1 1 1.500000e-03\n2 2 4.000000e-0")
+
+
+def test_a_very_long_number_is_read(tmp_path):
+    assert np.array_equal(load_text(tmp_path, CLEAN.replace("1.5", "1.5" + "0" * 200)), A)
+
+
+@pytest.mark.parametrize(("last", "message"), [("1,5", "line 500002"), ("", "is truncated")])
+def test_a_fault_is_refused_after_scipy_has_begun(tmp_path, last, message):
+    text = "%%MatrixMarket matrix array real skew-symmetric\n1001 1001\n" + "1.234567\n" * 499999
+    with pytest.raises(hpcmix.InputError, match=message):
+        load_text(tmp_path, f"{text}{last}\n")
