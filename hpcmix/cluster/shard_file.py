@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from threading import Event
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import h5py
 import numpy as np
@@ -16,13 +16,20 @@ from hpcmix.cluster.checkpoint import Manifest
 from hpcmix.cluster.files import hdf5_draft, to_json, writing
 from hpcmix.cluster.row_matrix import RowMatrix
 from hpcmix.cluster.shard import Shard
-from hpcmix.control.bisection import Bisecting
-from hpcmix.control.tuning.tuned import Tuned
 from hpcmix.core.arrays import Array, on_gpu, runs
 from hpcmix.core.errors import InputError
 from hpcmix.core.transfer import moved
 
 _RUN_BYTES = 1 << 26
+
+
+@runtime_checkable
+class Tuner(Protocol):
+    """A `Tuned` or a `Bisecting`. Importing them would slow the start of jobs with no kernels."""
+
+    def progress(self) -> dict[str, Any]: ...
+
+    def go_on_from(self, progress: dict[str, Any]) -> None: ...
 
 
 def _path(folder: Path, index: int) -> Path:
@@ -59,8 +66,8 @@ def split_state(state: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     return arrays, values
 
 
-def tuners_among(values: Mapping[str, Any]) -> dict[str, Tuned | Bisecting]:
-    return {name: one for name, one in values.items() if isinstance(one, Tuned | Bisecting)}
+def tuners_among(values: Mapping[str, Any]) -> dict[str, Tuner]:
+    return {name: one for name, one in values.items() if isinstance(one, Tuner)}
 
 
 def _snapshot(value: Any) -> tuple[Array, dict[str, int]]:
@@ -93,9 +100,7 @@ class Saver:
         with writing(path):
             return _digest(path)
 
-    def _write_behind(
-        self, folder: Path, arrays: dict[str, Any], tuners: dict[str, Tuned | Bisecting]
-    ) -> None:
+    def _write_behind(self, folder: Path, arrays: dict[str, Any], tuners: dict[str, Tuner]) -> None:
         copies = {name: _snapshot(value) for name, value in arrays.items()}
         learnt = to_json({name: tuner.progress() for name, tuner in tuners.items()})
         self._written = self._writer.submit(self._write, _path(folder, self._index), copies, learnt)
@@ -129,7 +134,7 @@ def read_own_arrays(folder: Path, index: int) -> dict[str, Any]:
         return {name: one[...] for name, one in file.items() if "total_rows" not in one.attrs}
 
 
-def restore_tuners(folder: Path, index: int, tuners: dict[str, Tuned | Bisecting]) -> None:
+def restore_tuners(folder: Path, index: int, tuners: dict[str, Tuner]) -> None:
     with _open(folder, index) as file:
         learnt = json.loads(file.attrs.get("tuners", "{}"))
     for name in tuners.keys() & learnt.keys():

@@ -1,1 +1,4 @@
-"""Reading users' files."""
+"""Reading users' files.
+
+These modules import `scipy` bare, so that its packages are loaded only for files that need them.
+"""

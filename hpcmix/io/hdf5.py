@@ -6,7 +6,7 @@ from typing import Any
 
 import h5py
 import numpy as np
-import scipy.sparse
+import scipy
 
 from hpcmix.core.errors import InputError
 from hpcmix.io.lazy import Lazy, deferred, sparse_size

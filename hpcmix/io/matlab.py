@@ -10,9 +10,7 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-import scipy.io
-import scipy.sparse
-from scipy.io.matlab import MatReadError, matfile_version
+import scipy
 
 from hpcmix.core.errors import InputError
 from hpcmix.io.lazy import Lazy, deferred, require_memory, sparse_size
@@ -62,7 +60,7 @@ def _version_5(path: Path, file: IO[bytes]) -> Iterator[_Variable]:
 
 def _variables(path: Path) -> dict[str, _Variable]:
     with path.open("rb") as file:
-        if matfile_version(file)[0]:
+        if scipy.io.matlab.matfile_version(file)[0]:
             return {each.name: each for each in _version_5(path, file)}
         return {each[0]: _Variable(*each) for each in scipy.io.whosmat(file)}
 
@@ -96,7 +94,7 @@ def _read(path: Path, name: str) -> Lazy:
     # Whole doubles are stored as integers. `mat_dtype` would undo that, but drop imaginary parts.
     value = scipy.io.loadmat(path, variable_names=[variable.name], spmatrix=False)[variable.name]
     if isinstance(value, str):  # SciPy's way to report a variable that it cannot read
-        raise MatReadError(value)
+        raise ValueError(value)
     if fields or kind == "struct":
         value, kind = _field(label, value, fields)
     dtype = class_dtype(label, kind, 0 in value.shape)
@@ -107,9 +105,10 @@ def _read(path: Path, name: str) -> Lazy:
 
 
 def read_matlab(path: Path, name: str) -> Lazy:
+    faults = scipy.io.matlab.MatReadError, LookupError, TypeError, ValueError, struct.error
     try:
         return _read(path, name)
     except InputError:
         raise
-    except (MatReadError, LookupError, TypeError, ValueError, struct.error) as error:
+    except faults as error:
         raise InputError(f"{path} is truncated, or is not a binary MATLAB file: {error}") from error

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import scipy.io
+import scipy
 
 from hpcmix.core.errors import InputError
 from hpcmix.io.lazy import Lazy, deferred, sparse_size

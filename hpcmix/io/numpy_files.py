@@ -11,7 +11,7 @@ from typing import IO, Any
 from zipfile import BadZipFile, ZipFile
 
 import numpy as np
-import scipy.sparse
+import scipy
 from numpy.lib import format as npy
 
 from hpcmix.core.errors import InputError

@@ -2,11 +2,9 @@
 
 import os
 import signal
-import time
 
 import numpy as np
 import psutil
-from pydantic import Field
 
 import hpcmix
 
@@ -28,30 +26,6 @@ class Doomed(hpcmix.Density):
 
         solver.step = doomed_step
         return solver
-
-
-class _Slow(hpcmix.Job):
-    """Each step takes `pause` seconds longer, which may differ on resuming."""
-
-    pause: float = Field(0, exclude=True)
-
-    def solver(self, shard, tolerance):
-        solver = super().solver(shard, tolerance)
-        step = solver.step
-        solver.step = lambda: time.sleep(self.pause) or step()
-        return solver
-
-
-class SlowDensity(_Slow, hpcmix.Density):
-    pass
-
-
-class SlowEigs(_Slow, hpcmix.Eigs):
-    pass
-
-
-class SlowHotspot(_Slow, hpcmix.Hotspot):
-    pass
 
 
 class Algebra(hpcmix.Job):

@@ -56,7 +56,7 @@ class Trial:
     @classmethod
     def made(cls, folder, kind="Hotspot", settings='device = "cpu"', pause=0.03, seed=0):
         given, error = KINDS[kind](np.random.default_rng(seed))
-        job = job_file(folder, f"tests.cluster.jobs:Slow{kind}", settings, pause=pause, **given)
+        job = job_file(folder, f"tests.cluster.slow:Slow{kind}", settings, pause=pause, **given)
         return cls(job, folder / "out", error)
 
     @property
