@@ -1,6 +1,7 @@
 """Starting Dask clusters that only this process can use."""
 
 import logging
+import multiprocessing
 import os
 import signal
 import socket
@@ -9,11 +10,12 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import dask
-from distributed import Client, LocalCluster, Security
+from distributed import Client, LocalCluster, Nanny, Security, Status
+from distributed.utils import sync
 
 from hpcmix.cluster.hiring import Hired, present
 from hpcmix.core.devices import gpu_module
-from hpcmix.core.errors import ClusterError, InputError
+from hpcmix.core.errors import ClusterError, InputError, WorkerLostError
 
 _DASK_CONFIG: dict[str, Any] = {
     "distributed.scheduler.http.routes": [],
@@ -41,13 +43,22 @@ def _not_a_rank() -> Iterator[None]:
         os.environ.update(hidden)
 
 
+def _require_spawning() -> None:
+    """Where Python refuses to start a process, Dask waits for it without end."""
+    process = multiprocessing.current_process()
+    if getattr(process, "_inheriting", False):
+        raise ClusterError("a worker is running the script that started it")
+    if process.daemon:
+        raise ClusterError("a daemonic process, such as one of a Pool, cannot start workers")
+
+
 def _on_this_machine(options: dict[str, Any]) -> dict[str, Any]:
     # A shard cannot be spilled or paused.
     defaults = {"host": _LOOPBACK, "threads_per_worker": 1, "memory_limit": 0}
     return (defaults | options) | {
         "protocol": "tls",
         "dashboard_address": None,
-        "worker_dashboard_address": _ANY_PORT,
+        "worker_dashboard_address": None,
         "scheduler_kwargs": options.get("scheduler_kwargs", {}) | _SCHEDULER,
         "preload": [*options.get("preload", []), _PRELOAD],
     }
@@ -84,9 +95,44 @@ def private_cluster(kind: Any, /, **options: Any) -> Iterator[Client]:
         if queued:
             cluster = stack.enter_context(kind(security=security, **_in_a_queue(options)))
         else:
+            if options.get("processes", True):
+                _require_spawning()
             with _not_a_rank():
                 cluster = stack.enter_context(kind(security=security, **_on_this_machine(options)))
-        yield stack.enter_context(Client(cluster, security=security, set_as_default=False))
+        # Through the scheduler, each call of an actor would open a connection of its own.
+        client = Client(cluster, security=security, set_as_default=False, direct_to_workers=True)
+        yield stack.enter_context(client)
+
+
+class _Lives:
+    """The processes of one cluster. None is restarted, since a loss replaces the whole cluster."""
+
+    def __init__(self) -> None:
+        nannies, exits = self._nannies, self._exits = list[Any](), list[int]()
+
+        class Once(Nanny):  # type: ignore[misc]
+            async def instantiate(self) -> Any:
+                nannies.append(self)
+                return await super().instantiate()
+
+            def _on_worker_exit_sync(self, exitcode: int) -> None:
+                exits.append(exitcode)
+
+        self.nanny = Once
+
+    def end(self) -> None:
+        """If one of its workers fails to start, `LocalCUDACluster` leaves the others running."""
+        for nanny in self._nannies:
+            if nanny.status == Status.running:
+                sync(nanny.loop, nanny.close)
+
+    def failure(self, cause: object) -> ClusterError:
+        # SIGTERM is how Dask ends a worker that has raised an error.
+        if self._exits and 0 < (number := -self._exits[0]) != signal.SIGTERM:
+            return WorkerLostError(f"a Dask worker was killed by signal {number} as it started")
+        guard = 'A script that starts them must call hpcmix.run under `if __name__ == "__main__":`'
+        advice = f". {guard}" if self._exits[:1] == [1] else ""
+        return ClusterError(f"Dask workers did not start: {cause}{advice}")
 
 
 @contextmanager
@@ -96,14 +142,15 @@ def own_workers(gpus: Sequence[str], cpu_workers: int) -> Iterator[Hired]:
     if gpus:
         kind = gpu_module("dask_cuda").LocalCUDACluster
         options = {"CUDA_VISIBLE_DEVICES": ",".join(gpus), "device_memory_limit": 0}
+    lives, wanted = _Lives(), len(gpus) or cpu_workers
+    options |= {"silence_logs": logging.CRITICAL, "worker_class": lives.nanny}
     with ExitStack() as stack:
         try:
-            cluster = private_cluster(kind, silence_logs=logging.CRITICAL, **options)
-            client = stack.enter_context(cluster)
-            client.wait_for_workers(len(gpus) or cpu_workers, timeout=20)
+            client = stack.enter_context(private_cluster(kind, **options))
         except Exception as error:
-            raise ClusterError(
-                f"Dask workers did not start: {error.__cause__ or error}. A script that starts "
-                'them must call hpcmix.run under `if __name__ == "__main__":`'
-            ) from error
-        yield Hired(client, present(client))
+            lives.end()
+            raise lives.failure(error.__cause__ or error) from error
+        # By now each has joined, or has died.
+        if len(addresses := present(client)) < wanted:
+            raise lives.failure(f"{len(addresses)} of {wanted} joined")
+        yield Hired(client, addresses)

@@ -1,9 +1,9 @@
 """Private clusters, the scripts in jobs/, and workers that die."""
 
 import logging
+import multiprocessing
 import os
 import signal
-import time
 from contextlib import ExitStack
 
 import psutil
@@ -12,6 +12,7 @@ from distributed import Client, LocalCluster, Security
 
 import hpcmix
 from hpcmix.cluster.result import read_result
+from tests.cluster.kills import LONGEST_HANG
 from tests.cluster.trials import TOLERANCE, Trial
 from tests.support import ROOT, python, started, succeeded, until
 
@@ -45,6 +46,8 @@ def test_a_private_cluster_refuses_strangers_and_has_no_http_port():
             if link.status == "LISTEN"
         }
         assert listening == set(servers)
+        closed = client.run(lambda dask_worker: dask_worker.http_server.address)
+        assert closed == {worker: "127.0.0.1"}
         # This one trusts the scheduler, so only the scheduler can do the refusing.
         other = Security.temporary()
         other.tls_ca_file = client.security.tls_ca_file
@@ -131,17 +134,17 @@ def existing(tmp_path):
 
 @pytest.mark.parametrize("victim", ["worker", "scheduler"])
 def test_the_script_for_an_existing_scheduler_meets_a_death(tmp_path, existing, victim):
-    (members, options), trial = existing, Trial.made(tmp_path, settings=OFTEN + "\nwait_seconds=2")
+    members, options = existing
+    trial = Trial.made(tmp_path, settings=OFTEN + "\nwait_seconds=2", pause=0.01)
     arguments = ROOT / "jobs" / "dask_existing.py", trial.job, *options, "--out", trial.out
     with started(*arguments) as process:
         until(lambda: trial.checkpoints)
         members[victim == "worker"].kill()
-        start, (stdout, stderr) = time.monotonic(), process.communicate(timeout=100)
+        stdout, stderr = process.communicate(timeout=100 if victim == "worker" else LONGEST_HANG)
     if victim == "worker":
         assert "on 1 cpu shards" in stdout, stderr
         assert trial.error() <= TOLERANCE
     else:
-        assert time.monotonic() - start < 30
         assert "run again to go on" in stderr
         assert process.returncode
 
@@ -151,11 +154,26 @@ def test_the_script_refuses_a_scheduler_without_tls():
     assert "without TLS" in python(script, "density", "127.0.0.1:1", "--ca=a", "--cert=b").stderr
 
 
-def test_workers_start_on_one_core(tmp_path):
+def test_workers_start_on_one_core_and_again_if_one_is_killed_as_it_starts(tmp_path):
     trial, core = Trial.made(tmp_path, "Density", pause=0), min(os.sched_getaffinity(0))
     arguments = "-m", "hpcmix", "run", trial.job, "--out", trial.out, "--workers", 2
-    succeeded(python(*arguments, under=("taskset", "-c", str(core))))
+    with started(*arguments, under=("taskset", "-c", str(core)), env=trial.mark) as process:
+        until(trial.workers)[0].kill()
+        stderr = process.communicate(timeout=200)[1]
+    assert (process.returncode, stderr.count("killed by signal 9 as it started")) == (0, 1), stderr
     assert trial.error() <= TOLERANCE
+
+
+def test_a_script_with_no_main_guard_is_told_so(tmp_path):
+    (tmp_path / "script.py").write_text("import hpcmix; hpcmix.run('density', workers=1)")
+    last = python("script.py", cwd=tmp_path).stderr.splitlines()[-1]
+    assert last.endswith('under `if __name__ == "__main__":`')
+
+
+def test_a_daemon_is_told_that_it_cannot_start_workers(tmp_path, monkeypatch):
+    monkeypatch.setattr(multiprocessing.current_process(), "daemon", True)
+    with pytest.raises(hpcmix.ClusterError, match=r"cannot start workers$"):
+        hpcmix.run("density", out=tmp_path, workers=1)
 
 
 def test_killed_ranks_and_workers_resume(device):
