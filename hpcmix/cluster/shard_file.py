@@ -53,6 +53,8 @@ def split_state(state: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """Its arrays, and a copy of its JSON values."""
     arrays, values = {}, {}
     for name, value in state.items():
+        if not isinstance(name, str) or "/" in name:  # HDF5 would make a group of it
+            raise InputError(f"state has the key {name!r}, but keys must be strings with no slash")
         if isinstance(value, RowMatrix | np.ndarray) or on_gpu(value):
             arrays[name] = value
             continue

@@ -99,6 +99,7 @@ class Lazy(hpcmix.Job):
     vector: hpcmix.Source
     diverges: bool = False
     listed: bool = False
+    nested: bool = False
 
     def solver(self, shard, tolerance):
         return LazySolver(self)
@@ -111,6 +112,8 @@ class LazySolver(hpcmix.Solver):
     def begin(self):
         self.state = {"x": np.diag(hpcmix.load(self.job.vector)), "left": 3}
         self.state["more"] = [self.state["x"]] * self.job.listed
+        if self.job.nested:
+            self.state["old/x"] = self.state["x"]
 
     def outlook(self):
         left, sites = self.state["left"], {"square": hpcmix.Corrected()}

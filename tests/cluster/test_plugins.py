@@ -45,7 +45,8 @@ def test_an_input_that_the_solver_reads_by_itself_still_tells_jobs_apart(tmp_pat
 
 
 @pytest.mark.parametrize(
-    ("fault", "message"), [("diverges", "it diverged"), ("listed", r"state\['more'\] is not")]
+    ("fault", "message"),
+    [("diverges", "it diverged"), ("listed", r"state\['more'\] is not"), ("nested", "key 'old/x'")],
 )
 def test_a_faulty_solver_ends_with_the_reason(tmp_path, fault, message):
     np.save(tmp_path / "v.npy", np.ones(3))
