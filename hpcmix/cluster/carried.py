@@ -9,8 +9,7 @@ import numpy as np
 
 from hpcmix.cluster import shard_file
 from hpcmix.cluster.checkpoint import Manifest
-from hpcmix.cluster.job import stored_digest
-from hpcmix.core.arrays import namespace, on_gpu, to_host
+from hpcmix.core.arrays import namespace, on_gpu
 from hpcmix.core.errors import InputError
 
 
@@ -18,18 +17,14 @@ def _is_array(value: object) -> bool:
     return on_gpu(value) or type(value) is np.ndarray
 
 
-def _check(label: str, value: Any) -> None:
-    numeric = isinstance(value, Number | np.bool_) or _is_array(value)
-    if not (numeric and (on_gpu(value) or np.asarray(value).dtype.kind in "biufc")):
-        raise InputError(
-            f"{label} must be numbers, or NumPy or CuPy arrays of them, not {type(value).__name__}"
-        )
-
-
-def digest(label: str, values: Sequence[Any]) -> str:
+def require_numbers(label: str, values: Sequence[Any]) -> None:
     for value in values:
-        _check(label, value)
-    return f"{stored_digest([stored_digest(to_host(value)) for value in values]):064x}"
+        numeric = isinstance(value, Number | np.bool_) or _is_array(value)
+        if not (numeric and (on_gpu(value) or np.asarray(value).dtype.kind in "biufc")):
+            raise InputError(
+                f"{label} must be numbers, or NumPy or CuPy arrays of them, "
+                f"not {type(value).__name__}"
+            )
 
 
 def _like(value: Any, stored: Any) -> Any:
@@ -55,8 +50,7 @@ class Carried(shard_file.Saver):
             raise InputError(
                 f"advance was given {len(values)} values, but resume was given {len(self.values)}"
             )
-        for value in values:
-            _check("the values that a Controller carries", value)
+        require_numbers("the values that a Controller carries", values)
         self.values = list(values)
 
     def copies(self) -> list[Any]:

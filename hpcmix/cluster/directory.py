@@ -1,16 +1,14 @@
 """An output directory, which belongs to one job and to one run at a time."""
 
-import json
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import reduce
-from operator import xor
 from pathlib import Path
 from typing import Any
 
 from hpcmix.cluster.checkpoint import Checkpoints, Manifest, read_manifest
 from hpcmix.cluster.files import writing
+from hpcmix.cluster.identity import differences, identity_of
 from hpcmix.cluster.jobfile import Order
 from hpcmix.cluster.journal import Journal
 from hpcmix.cluster.lock import locked
@@ -18,34 +16,6 @@ from hpcmix.cluster.replay import Script
 from hpcmix.cluster.result import Result, commit_result, read_result
 from hpcmix.cluster.world import World
 from hpcmix.core.errors import InputError, StorageError
-
-
-def identity_of(order: Order, digests: Sequence[dict[str, int]]) -> dict[str, Any]:
-    """What makes two runs the same job. Inputs count by their values, wherever they are kept."""
-    job, settings = order.job, order.settings
-    parameters = json.loads(job.model_dump_json(exclude=job.sources()))
-    inputs = {name: f"{reduce(xor, (d[name] for d in digests)):064x}" for name in digests[0]}
-    return {
-        "job": settings.job,
-        "tolerance": settings.tolerance,
-        "method": settings.method,
-        "parameters": parameters,
-        "inputs": inputs,
-    }
-
-
-def _differences(stored: dict[str, Any], wanted: dict[str, Any]) -> Iterator[str]:
-    for key in stored | wanted:
-        there, here = stored.get(key), wanted.get(key)
-        if key == "parameters":
-            yield from _differences(stored[key], wanted[key])
-        elif key == "inputs":
-            changed = (
-                n for n in stored[key] | wanted[key] if stored[key].get(n) != wanted[key].get(n)
-            )
-            yield from (f"its {name} differs" for name in changed)
-        elif there != here:
-            yield f"{key} = {there!r} there and {here!r} here"
 
 
 class Directory:
@@ -71,14 +41,14 @@ class Directory:
     def script(self, identity: dict[str, Any]) -> Script:
         """For replaying the run that was made here."""
         heading, rounds = self.journal.read()
-        if differences := "; ".join(_differences(heading.identity, identity)):
-            raise InputError(f"{self.path} cannot be replayed: it is another job ({differences})")
+        if found := differences(heading.identity, identity):
+            raise InputError(f"{self.path} cannot be replayed: it is another job ({found})")
         return Script(self.path, heading, list(rounds))
 
     def _require_same(self, stored: dict[str, Any], wanted: dict[str, Any]) -> None:
-        if differences := list(_differences(stored, wanted)):
+        if found := differences(stored, wanted):
             raise StorageError(
-                f"{self.path} holds the output of another job ({'; '.join(differences)}): "
+                f"{self.path} holds the output of another job ({found}): "
                 "choose another output directory, or remove this one"
             )
 
@@ -106,8 +76,8 @@ class Directory:
             with suppress(StorageError):
                 stored = self.journal.read()[0].identity
                 wanted = identity_of(order, [{}]) | {"inputs": stored["inputs"]}
-                if differences := "; ".join(_differences(stored, wanted)):
-                    raise InputError(f"{self.path} holds another job's output ({differences})")
+                if found := differences(stored, wanted):
+                    raise InputError(f"{self.path} holds another job's output ({found})")
 
     def discard_drafts(self) -> None:
         self.require_held()

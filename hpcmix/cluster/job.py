@@ -1,6 +1,5 @@
 """What a job is: parameters that make a solver, which the controller steps on every shard."""
 
-import hashlib
 import os
 import reprlib
 from abc import ABC, abstractmethod
@@ -25,7 +24,6 @@ from hpcmix.cluster.shard import Shard
 from hpcmix.control.balance.outlook import Outlook
 from hpcmix.core.arrays import Array
 from hpcmix.core.errors import InputError
-from hpcmix.io.arrays import source_digest
 
 
 def _source(value: Any) -> Any:
@@ -148,20 +146,3 @@ class Job(Checked, ABC):
             for name, (metadata, annotation) in marks.items()
             if PlainValidator(_source) in metadata or Source in get_args(annotation)
         }
-
-
-def stored_digest(sources: Any) -> int:
-    """Of a file or an array, or of several, as they are stored."""
-    hasher = hashlib.sha256()
-    if isinstance(sources, dict):
-        hasher.update(repr(list(sources)).encode())
-        sources = list(sources.values())
-    for source in sources if isinstance(sources, list | tuple) else [sources]:
-        if isinstance(source, str):
-            hasher.update(source_digest(source))
-        elif isinstance(source, np.ndarray):
-            hasher.update(f"{source.dtype} {source.shape}".encode())
-            hasher.update(np.ascontiguousarray(source).reshape(-1).data)
-        else:
-            hasher.update(repr(source).encode())
-    return int.from_bytes(hasher.digest())

@@ -1,16 +1,16 @@
 """`hpcmix.Controller`: the controller inside a solver that has its own loop and communicator."""
 
-import hashlib
 import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any, Self
 
-from hpcmix.cluster.carried import Carried, digest
+from hpcmix.cluster.carried import Carried, require_numbers
 from hpcmix.cluster.directory import Directory
+from hpcmix.cluster.identity import loop_digests, loop_identity
 from hpcmix.cluster.jobfile import Settings
 from hpcmix.cluster.journal import Heading
 from hpcmix.cluster.keeper import Keeper
@@ -25,19 +25,6 @@ from hpcmix.core.errors import AccuracyError, InputError
 from hpcmix.core.plan import Method
 
 _ROUNDING = 1 + 1e-9
-
-
-def _model_digest(outlook: Outlook) -> str:
-    """To three digits, since a solver may compute these a little differently each time."""
-    sites = [
-        (
-            name,
-            type(site).__name__,
-            [f"{x:.3g}" if isinstance(x, Real) else x for x in vars(site).values()],
-        )
-        for name, site in sorted(outlook.sites_among(1).items())
-    ]
-    return hashlib.sha256(repr([outlook.errors, sites]).encode()).hexdigest()
 
 
 class Controller:
@@ -106,21 +93,10 @@ class Controller:
         return values[0] if len(values) == 1 else tuple(values)
 
     def _heading(self, values: Sequence[Any]) -> Heading:
-        world, settings = self._world, self._settings
-
-        def digests() -> dict[str, str]:
-            return {
-                "input": digest("inputs", self._inputs),
-                "starting state": digest("values", values),
-                "error model": _model_digest(self._outlook),
-            }
-
-        every = world.all_gather(world.on_all(digests))
-        identity = {
-            **settings.model_dump(include={"job", "tolerance", "method"}),
-            "parameters": {"ranks": world.size},
-            "inputs": {name: " ".join(one[name] for one in every) for name in every[0]},
-        }
+        world = self._world
+        world.on_all(lambda: require_numbers("inputs", self._inputs))
+        mine = world.on_all(lambda: loop_digests(self._inputs, values, self._outlook))
+        identity = loop_identity(self._settings, world.all_gather(mine))
         gpu = world.all_gather(any(map(on_gpu, [*values, *self._inputs])))[0]
         return Heading(identity, "gpu" if gpu else "cpu", world.size)
 

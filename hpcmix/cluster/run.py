@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from hpcmix.cluster.controller import solve
-from hpcmix.cluster.directory import Directory, identity_of
+from hpcmix.cluster.directory import Directory
 from hpcmix.cluster.hiring import Hired, hire
+from hpcmix.cluster.identity import identity_of
 from hpcmix.cluster.job import Answer, Job
 from hpcmix.cluster.jobfile import Order, read_order
 from hpcmix.cluster.journal import Heading

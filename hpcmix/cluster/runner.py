@@ -13,7 +13,8 @@ from threadpoolctl import threadpool_limits
 
 from hpcmix.cluster import exchange, result, shard_file
 from hpcmix.cluster.checkpoint import Manifest
-from hpcmix.cluster.job import Answer, stored_digest
+from hpcmix.cluster.identity import stored_digest
+from hpcmix.cluster.job import Answer
 from hpcmix.cluster.jobfile import Order
 from hpcmix.cluster.meter import Meter, in_fp64
 from hpcmix.cluster.row_matrix import RowMatrix
