@@ -12,6 +12,7 @@ from hpcmix.cli.summary import steps_taken
 from hpcmix.cluster import history
 from hpcmix.cluster.files import publish
 from hpcmix.core.arrays import to_host
+from hpcmix.solvers.nbody import plummer
 
 
 @pytest.fixture(autouse=True)
@@ -48,7 +49,10 @@ def total(rounds, key):
 
 @pytest.mark.parametrize("log_is_lost", [False, True])
 def test_a_long_run_keeps_few_rounds_with_the_right_totals(tmp_path, monkeypatch, log_is_lost):
-    job, out = hpcmix.Nbody(**hpcmix.Nbody.example() | {"steps": 90}), tmp_path / "out"
+    job, out = (
+        hpcmix.Nbody(**hpcmix.Nbody.example() | {"bodies": plummer(40), "steps": 90}),
+        tmp_path / "out",
+    )
     with pytest.raises(KeyboardInterrupt):
         hpcmix.run(job, out=out, tolerance=1e-4, **stop_at(60))
     write_report(out, tmp_path / "page.html")

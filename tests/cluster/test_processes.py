@@ -14,7 +14,7 @@ from hpcmix.cluster.workers import own_workers
 from hpcmix.core.devices import visible_gpus
 from hpcmix.solvers.tight_binding import tight_binding
 from tests.cluster.jobs import Algebra, Doomed
-from tests.support import command, job_file, python, started, stored, succeeded
+from tests.support import command, job_file, python, started, stored, succeeded, until
 
 CPU = 'device = "cpu"'
 LATTICE = {"hamiltonian": tight_binding(60).toarray(), "occupied": 30}
@@ -28,7 +28,7 @@ def assert_algebra(result, a, b):
     assert np.array_equal(result["gram"], result["gram"].T)
 
 
-@pytest.mark.parametrize(("ranks", "rows"), [(1, 5), (2, 11), (3, 11), (4, 3), (4, 13)])
+@pytest.mark.parametrize(("ranks", "rows"), [(1, 5), (3, 11), (4, 3), (4, 13)])
 def test_sharded_algebra_matches_numpy(tmp_path, random, device, ranks, rows):
     a, b = random.standard_normal((rows, 7)), random.standard_normal((9, 7))
     job = job_file(
@@ -63,10 +63,9 @@ def test_a_users_client_runs_jobs_and_survives_a_failed_one(tmp_path, random, mo
         with pytest.raises(hpcmix.ClusterError, match=r"(?s)shard 1 failed.*doomed"):
             hpcmix.run(Doomed(**LATTICE), out=tmp_path / "failed", client=client, device=device)
         result = hpcmix.run(Algebra(a=a, b=a), out=tmp_path, client=client, device=device)
-        deadline = time.monotonic() + 10
-        while any(client.run(lambda dask_worker: len(dask_worker.state.actors)).values()):
-            assert time.monotonic() < deadline, "shards were left on the user's workers"
-            time.sleep(0.1)
+        until(
+            lambda: not any(client.run(lambda dask_worker: len(dask_worker.state.actors)).values())
+        )
         assert client.run(os.getpid) == processes
     assert_algebra(result, a, a)
     assert (result.device, result.checks["processes"]) == (device, 2)

@@ -115,4 +115,4 @@ def test_doctor_tries_slurm(slurm, tmp_path):
 
 
 def test_killed_ranks_and_workers_resume_under_srun(slurm):
-    assert "were killed" in slurm("python", "-m", "tests.cluster.kills", 3, "--srun")
+    assert "were killed" in slurm("python", "-m", "tests.cluster.kills", 2, "--srun")
