@@ -2,11 +2,9 @@
 
 import os
 import signal
-import time
 
 import numpy as np
 import psutil
-from pydantic import Field
 
 import hpcmix
 
@@ -28,30 +26,6 @@ class Doomed(hpcmix.Density):
 
         solver.step = doomed_step
         return solver
-
-
-class _Slow(hpcmix.Job):
-    """Each step takes `pause` seconds longer, which may differ on resuming."""
-
-    pause: float = Field(0, exclude=True)
-
-    def solver(self, shard, tolerance):
-        solver = super().solver(shard, tolerance)
-        step = solver.step
-        solver.step = lambda: time.sleep(self.pause) or step()
-        return solver
-
-
-class SlowDensity(_Slow, hpcmix.Density):
-    pass
-
-
-class SlowEigs(_Slow, hpcmix.Eigs):
-    pass
-
-
-class SlowHotspot(_Slow, hpcmix.Hotspot):
-    pass
 
 
 class Algebra(hpcmix.Job):
@@ -125,6 +99,7 @@ class Lazy(hpcmix.Job):
     vector: hpcmix.Source
     diverges: bool = False
     listed: bool = False
+    nested: bool = False
 
     def solver(self, shard, tolerance):
         return LazySolver(self)
@@ -137,6 +112,8 @@ class LazySolver(hpcmix.Solver):
     def begin(self):
         self.state = {"x": np.diag(hpcmix.load(self.job.vector)), "left": 3}
         self.state["more"] = [self.state["x"]] * self.job.listed
+        if self.job.nested:
+            self.state["old/x"] = self.state["x"]
 
     def outlook(self):
         left, sites = self.state["left"], {"square": hpcmix.Corrected()}
