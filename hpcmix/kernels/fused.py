@@ -51,8 +51,10 @@ def _by_complex(a: Any, b: Any, c: Any, spare: bool) -> Any:
     else:
         pairs = np.empty(shape, _COMPLEX[a.dtype])
         pairs[...], pairs.imag = a, c
-    # In place, NumPy takes a single number for a reduction, which is not fused.
-    return np.multiply(pairs, _factors.holding(b), out=pairs if pairs.size > 1 else None).imag
+    factors = _factors.holding(b)
+    if pairs.size == 1:  # which NumPy does not fuse in place, nor if it must broadcast
+        return np.multiply(pairs.ravel(), factors.ravel()).imag.reshape(shape)
+    return np.multiply(pairs, factors, out=pairs).imag
 
 
 @cache

@@ -130,6 +130,18 @@ def test_chains_of_products_round_once_each(random, n):
         assert found[:, i].tolist() == [total, first, dot, dot]
 
 
+@pytest.mark.parametrize(("format", "tiny"), [("fp64", 2.0**-52), ("fp32", 2.0**-23)])
+@pytest.mark.parametrize("shape", [(1, 1), (5, 205)])
+def test_a_tile_of_one_index_rounds_once(shape, format, tiny):
+    @hpcmix.kernel
+    def scaled(index, x, y, out):
+        out[index] = x[index] * y[index[1]] - 1
+
+    x, y = np.full(shape, 1 + tiny), np.full(shape[1], 1 - tiny)
+    split = Split.of_blocks(["fp16"] * (x.size // 1024) + [format])
+    assert run(np, scaled.using(split), x, y, 0 * x)[-1, -1] == -tiny * tiny
+
+
 @pytest.mark.usefixtures("fusing")
 @pytest.mark.parametrize("format", ["fp64", "fp32"])
 @pytest.mark.parametrize("scale", [0.0, -0.0, 1.0, -2.0, np.inf, np.nan])
