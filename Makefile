@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= $(or $(shell command -v python$$(cat .python-version)),python3)
 JOB ?= jobs/density.toml
 BIN := .venv/bin
 

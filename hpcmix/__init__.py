@@ -40,10 +40,11 @@ if TYPE_CHECKING:
     from hpcmix.kernels.kernel import Kernel, kernel
     from hpcmix.kernels.language import atomic_add, loop, sum
     from hpcmix.products.einsum import einsum, tensordot
-    from hpcmix.products.matmul import exponent_span, gemm, matmul, prepare
+    from hpcmix.products.matmul import gemm, matmul
     from hpcmix.products.operator import linear_operator
-    from hpcmix.products.prepared import Prepared
+    from hpcmix.products.prepared import Prepared, prepare
     from hpcmix.products.solve import solve
+    from hpcmix.products.span import exponent_span
     from hpcmix.solvers.density import Density
     from hpcmix.solvers.eigs import Eigs
     from hpcmix.solvers.hotspot import Hotspot
@@ -75,10 +76,11 @@ _LAZY = {
     "kernels.kernel": ("Kernel", "kernel"),
     "kernels.language": ("atomic_add", "loop", "sum"),
     "products.einsum": ("einsum", "tensordot"),
-    "products.matmul": ("exponent_span", "gemm", "matmul", "prepare"),
+    "products.matmul": ("gemm", "matmul"),
     "products.operator": ("linear_operator",),
-    "products.prepared": ("Prepared",),
+    "products.prepared": ("Prepared", "prepare"),
     "products.solve": ("solve",),
+    "products.span": ("exponent_span",),
     "solvers.density": ("Density",),
     "solvers.eigs": ("Eigs",),
     "solvers.hotspot": ("Hotspot",),

@@ -1,11 +1,11 @@
 """A run's rounds in bounded memory. Beyond a limit, those close in time are merged."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, TypeAlias
+from typing import Any
 
 from hpcmix.core.arrays import ceil_div
 
-Entry: TypeAlias = dict[str, Any]
+type Entry = dict[str, Any]
 
 _MOST_REPORTS, _FEWEST_ROUNDS = 1 << 13, 256
 _TOTALS = "steps", "seconds", "flops", "emulated_flops", "product_seconds"

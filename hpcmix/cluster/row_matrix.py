@@ -9,8 +9,8 @@ import numpy as np
 import numpy.typing as npt
 
 from hpcmix.core.arrays import Array, ceil_div, even_run, fetch, partial_dots, runs, to_host
-from hpcmix.products.matmul import matmul, prepare
-from hpcmix.products.prepared import Prepared
+from hpcmix.products.matmul import matmul
+from hpcmix.products.prepared import Prepared, prepare
 
 if TYPE_CHECKING:
     from hpcmix.cluster.shard import Shard

@@ -6,11 +6,9 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 from hpcmix.core.errors import HpcmixError, InputError, LaunchError, Stopped
-
-T = TypeVar("T")
 
 # Slurm's comes last: an mpiexec inside a job has more ranks than the step that started it.
 _SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
@@ -88,16 +86,16 @@ class World:
         while not request.Test():
             time.sleep(min((time.perf_counter() - start) / 10, _LONGEST_NAP))
 
-    def all_gather(self, value: T) -> list[T]:
+    def all_gather[T](self, value: T) -> list[T]:
         if self.size == 1:
             return [value]
         self._meet()
         return list(self._communicator.allgather(value))
 
-    def all_to_all(self, values: list[T]) -> list[T]:
+    def all_to_all[T](self, values: list[T]) -> list[T]:
         return list(self._communicator.alltoall(values)) if self.size > 1 else values
 
-    def on_all(self, action: Callable[[], T]) -> T:
+    def on_all[T](self, action: Callable[[], T]) -> T:
         """Do something that may fail on some ranks only. Each gets its own value."""
         try:
             value = action()
@@ -112,7 +110,7 @@ class World:
             if error:
                 raise error
 
-    def on_root(self, action: Callable[[], T]) -> T:
+    def on_root[T](self, action: Callable[[], T]) -> T:
         """Do something on rank 0, whose value every rank gets."""
         return self.all_gather(self.on_all(lambda: [action()] if self.rank == 0 else []))[0][0]
 

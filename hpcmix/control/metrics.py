@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from contextlib import nullcontext
 from numbers import Real
-from typing import Any, Literal, NamedTuple, TypeAlias, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
@@ -19,8 +19,8 @@ from hpcmix.kernels.language import atomic_add
 from hpcmix.kernels.moving import copied
 from hpcmix.kernels.ready import Stage
 
-Name: TypeAlias = Literal["l2", "max", "mean_relative", "mismatch"]
-Metric: TypeAlias = Name | Callable[[Floats, Floats], float]
+Name = Literal["l2", "max", "mean_relative", "mismatch"]
+Metric = Name | Callable[[Floats, Floats], float]
 
 SAFE = 1e250
 """Sums of squares within this factor of 1 have neither overflowed nor lost their terms."""

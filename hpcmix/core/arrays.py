@@ -3,16 +3,16 @@
 import sys
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
-Array: TypeAlias = Any
+type Array = Any
 """A NumPy or a CuPy array."""
 
-Floats: TypeAlias = npt.NDArray[np.float64]
-Mask: TypeAlias = npt.NDArray[np.bool_]
+type Floats = npt.NDArray[np.float64]
+type Mask = npt.NDArray[np.bool_]
 
 
 def on_gpu(value: object) -> bool:

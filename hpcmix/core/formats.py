@@ -1,6 +1,6 @@
 """The floating-point formats that kernels store, and rounding to them as a GPU does."""
 
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import ml_dtypes
 import numpy as np
@@ -8,7 +8,7 @@ import numpy.typing as npt
 
 from hpcmix.core.split import Compute
 
-Storage: TypeAlias = Literal[Compute, "e4m3", "e5m2"]
+Storage = Literal[Compute, "e4m3", "e5m2"]
 
 DTYPES: dict[str, np.dtype[Any]] = {
     "fp64": np.dtype(np.float64),

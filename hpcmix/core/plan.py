@@ -4,18 +4,18 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from numbers import Integral
-from typing import Any, Literal, NamedTuple, TypeAlias, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 from hpcmix.core.arrays import Array, on_gpu
 from hpcmix.core.checks import check_choice, check_tolerance
 from hpcmix.core.errors import InputError
 from hpcmix.core.split import Split
 
-Bound: TypeAlias = Literal["entry", "norm"]
-Arithmetic: TypeAlias = Literal["native", "crt", "slices", "fp32", "fp16"]
-Method: TypeAlias = Literal["auto", Arithmetic]
-Device: TypeAlias = Literal["auto", "cpu", "gpu"]
-Sites: TypeAlias = Mapping[str, float | tuple[float, Bound] | Split]
+Bound = Literal["entry", "norm"]
+Arithmetic = Literal["native", "crt", "slices", "fp32", "fp16"]
+Method = Literal["auto", Arithmetic]
+Device = Literal["auto", "cpu", "gpu"]
+type Sites = Mapping[str, float | tuple[float, Bound] | Split]
 
 _CHOICES = {
     "bound": get_args(Bound),

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field
 from numbers import Real
-from typing import Literal, TypeAlias, get_args
+from typing import Literal, get_args
 
 import numpy as np
 import numpy.typing as npt
@@ -12,9 +12,9 @@ from hpcmix.core.arrays import ceil_div, power_within
 from hpcmix.core.checks import check_choice
 from hpcmix.core.errors import InputError
 
-Compute: TypeAlias = Literal["fp64", "fp32", "fp16", "bf16"]
-Math: TypeAlias = Literal["accurate", "fast", "approximate"]
-Order: TypeAlias = Literal["contiguous", "scattered"]
+Compute = Literal["fp64", "fp32", "fp16", "bf16"]
+Math = Literal["accurate", "fast", "approximate"]
+Order = Literal["contiguous", "scattered"]
 
 COMPUTE: tuple[Compute, ...] = get_args(Compute)
 

@@ -168,7 +168,8 @@ def _read_entries(path: Path, header: _Header) -> Any:
 
 def open_matrix_market(path: Path) -> Lazy:
     header = _read_header(path)
-    (rows, columns, *_), dtype = header.sizes, np.dtype(_FIELDS[header.field][0])
+    rows, columns, *_ = header.sizes
+    dtype: np.dtype[Any] = np.dtype(_FIELDS[header.field][0])
     if header.storage == "array":
         size = rows * columns * dtype.itemsize
     else:

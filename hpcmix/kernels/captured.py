@@ -4,10 +4,10 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
 from functools import partial
 from types import CodeType, FunctionType, MethodType, ModuleType
-from typing import Any, TypeAlias
+from typing import Any
 
-Reader: TypeAlias = Callable[[], Any]
-Watch: TypeAlias = dict[Hashable, tuple[Reader, Any]]
+type Reader = Callable[[], Any]
+type Watch = dict[Hashable, tuple[Reader, Any]]
 """For each name, how to read it and what it held."""
 
 _STEADY = ("hpcmix", "math", "numpy", "scipy")

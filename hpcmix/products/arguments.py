@@ -40,6 +40,13 @@ def result_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
     return (*batch, *a[-2:-1], *b[1:][-1:])
 
 
+def as_pair(a: Any, b: Any) -> tuple[Array, Array, tuple[int, ...]]:
+    a, b = as_operand("a", a), as_operand("b", b)
+    if place(a) != place(b):
+        raise InputError(f"a is on {place(a)}, but b is on {place(b)}")
+    return a, b, result_shape(a.shape, b.shape)
+
+
 def check_out(out: Any, a: Array, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
     if not (on_gpu(out) or isinstance(out, np.ndarray)):
         raise InputError(f"out must be an array, not {type(out).__name__}")

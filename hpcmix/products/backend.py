@@ -3,15 +3,15 @@
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager
 from types import ModuleType
-from typing import Any, Literal, Protocol, TypeAlias
+from typing import Any, Literal, Protocol
 
 from hpcmix.core.arrays import Array
 from hpcmix.products.moduli import Basis
 from hpcmix.products.rates import Rates
 from hpcmix.products.shape import Shape, Symmetry
 
-Role: TypeAlias = Literal["left", "right"]
-Form: TypeAlias = Literal["digits", "halves", "magnitudes"]
+Role = Literal["left", "right"]
+Form = Literal["digits", "halves", "magnitudes"]
 
 
 class Stages(Hashable, Protocol):

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator
-from typing import TypeAlias
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from hpcmix.products.choice import Request
 from hpcmix.products.operand import KeptOperand, Operand
 from hpcmix.products.shape import Shape
 
-Side: TypeAlias = Callable[[Array], Operand]
+type Side = Callable[[Array], Operand]
 """Makes an operand of some rows, or finds the one that was prepared for them."""
 
 _JOINED = 8192  # rows or columns, when a batch's matrices are joined to meet a single one

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from dataclasses import replace
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,8 +15,7 @@ from hpcmix.products.schedule import Schedule, Setting, block_bytes, schedule
 from hpcmix.products.selftest import check_kernels
 from hpcmix.products.shape import BLOCK, Shape, Symmetry
 
-_F = TypeVar("_F", bound=Format)
-Visit: TypeAlias = Callable[[_F, slice, slice, Split, Split, Shape], None]
+type Visit[F: Format] = Callable[[F, slice, slice, Split, Split, Shape], None]
 
 _WAGER = 1.6e12  # INT8 operations: about a millisecond on Hopper
 
@@ -44,7 +43,7 @@ def _split_diagonal(pair: Pair, form: Format, a: Split, part: slice) -> Split:
     return a if shared else pair.right.split(form, part, "right")
 
 
-def _sweep(pair: Pair, plan: Schedule[_F], visit: Visit[_F]) -> None:
+def _sweep[F: Format](pair: Pair, plan: Schedule[F], visit: Visit[F]) -> None:
     form, shape, b = plan.form, pair.setting.shape, None
     for rows in runs(shape.m, plan.rows):
         a = pair.left.split(form, rows, "left")
@@ -62,7 +61,7 @@ def _sweep(pair: Pair, plan: Schedule[_F], visit: Visit[_F]) -> None:
         del a
 
 
-def in_blocks(pair: Pair, form: _F, visit: Visit[_F], **bound: Array) -> _F:
+def in_blocks[F: Format](pair: Pair, form: F, visit: Visit[F], **bound: Array) -> F:
     """Visit each block, or each in the lower triangle, and return the form with its levels.
 
     If memory runs out this starts again with smaller blocks, until MemoryError stops the smallest.
@@ -77,7 +76,7 @@ def in_blocks(pair: Pair, form: _F, visit: Visit[_F], **bound: Array) -> _F:
         )
     setting = setting._replace(workspace=min(setting.workspace, backend.room() or 1 << 62))
     while True:
-        plan: Schedule[_F] = schedule(form, setting)
+        plan: Schedule[F] = schedule(form, setting)
         check_kernels(pair.left, pair.right, form, setting.shape, plan.rows < setting.shape.m)
         # Few sizes of arena, so that changing shapes leave no trail of freed memory in a pool.
         size = min(pair.setting.workspace, 4 ** (plan.memory.bit_length() // 2 + 1))

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from hpcmix.core.arrays import Array, ceil_div, even_run, packed, pitch, runs, same_view
 from hpcmix.core.record import Outcome
@@ -16,7 +16,7 @@ from hpcmix.products.product import found_symmetry, may_be_hermitian, product
 from hpcmix.products.route import Route, is_fp64
 from hpcmix.products.shape import Symmetry
 
-Outcomes: TypeAlias = list[tuple[int, Outcome | Callable[[], Outcome]]]
+type Outcomes = list[tuple[int, Outcome | Callable[[], Outcome]]]
 """For each product, its entries and its outcome, or else a function that waits for it."""
 
 

@@ -2,12 +2,11 @@
 
 import math
 from contextlib import nullcontext
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from hpcmix.core.arrays import Array, namespace, on_gpu, packed, same_view
+from hpcmix.core.arrays import Array, namespace, on_gpu, same_view
 from hpcmix.core.devices import require_cupy
 from hpcmix.core.errors import InputError
 from hpcmix.core.foreign import is_lazy, note_written, visiting
@@ -15,12 +14,11 @@ from hpcmix.core.plan import Bound, Method, Plan, current_plan
 from hpcmix.core.record import open_logs, stopwatch
 from hpcmix.core.transfer import moved
 from hpcmix.products.arguments import (
-    as_operand,
+    as_pair,
     as_scalar,
     as_target,
     check_out,
     place,
-    result_shape,
 )
 from hpcmix.products.batches import without_repeats
 from hpcmix.products.choice import Request
@@ -35,8 +33,7 @@ from hpcmix.products.dispatch import (
 from hpcmix.products.offload import offloaded, product_pays
 from hpcmix.products.prepared import Prepared, unwrapped
 from hpcmix.products.recording import enter
-from hpcmix.products.route import Route, backend_of, route
-from hpcmix.products.span import UNBOUNDED, span
+from hpcmix.products.route import Route, route
 
 
 def _request(plan: Plan, firm: bool) -> Request:
@@ -120,13 +117,6 @@ def _in_workspace(way: Route, task: Task, out: Array, plan: Plan, request: Reque
         raise InputError(f"workspace = {request.cap} bytes is too small: {error}") from error
 
 
-def _pair(a: Any, b: Any) -> tuple[Array, Array, tuple[int, ...]]:
-    a, b = as_operand("a", a), as_operand("b", b)
-    if place(a) != place(b):
-        raise InputError(f"a is on {place(a)}, but b is on {place(b)}")
-    return a, b, result_shape(a.shape, b.shape)
-
-
 def _wants_gpu(a: Array, b: Array, plan: Plan, request: Request) -> bool:
     if plan.device != "auto":
         return plan.device == "gpu"
@@ -155,7 +145,7 @@ def _on_device(task: Task, out: Array, gpu: bool, plan: Plan, request: Request) 
 
 def _own(task: Task, out: Array | None, plan: Plan, firm: bool, name: str | None) -> Array:
     """Its result is a NumPy or CuPy array, whatever the operands are."""
-    a, b, shape = _pair(task.a, task.b)
+    a, b, shape = as_pair(task.a, task.b)
     dtype, home = np.result_type(a.dtype, b.dtype), on_gpu(a)
     alpha, beta = task.alpha, task.beta
     if not (type(alpha) is type(beta) is int and (alpha, beta) == (1, 0)):
@@ -247,45 +237,3 @@ def gemm(
     """
     plan = current_plan(rtol, bound, method, None, workspace, sync, site=name)
     return _general(Task(a, b, (None, None), alpha, beta), out, plan, rtol is not None, name)
-
-
-def _matrix(label: str, value: Any) -> Array:
-    matrix = as_operand(label, unwrapped(value, 0)[0])
-    if matrix.ndim != 2:
-        raise InputError(f"{label} has shape {matrix.shape}, but it must be a matrix")
-    return matrix
-
-
-def prepare(a: Any) -> Prepared:
-    """A snapshot of an array that is used many times, so that it is converted once.
-
-    Use it in place of `a` on either side of `matmul`, `gemm` or `@`, where a matrix keeps its scan
-    and its planes, and has the same results. A tuned kernel may read it packed.
-    """
-    array = as_operand("a", unwrapped(a, 0)[0])
-    with array.device if on_gpu(array) else nullcontext():
-        backend = backend_of(array.device.id if on_gpu(array) else None)
-        snapshot = array.astype(array.dtype.newbyteorder("="), order="C")
-        backend.synchronize()
-    return Prepared.of(backend, snapshot)
-
-
-def exponent_span(a: Any, b: Any, block: int = 1) -> float:
-    """ADP's Exponent Span Capacity: the bits beyond 53 that fixed point needs for `a @ b`.
-
-    It is the most, over entries that have a nonzero term, by which the exponent of the largest term
-    falls short of the largest exponents of the entry's row and column added together. With `block`
-    above 1 it is estimated, never too low, from runs of so many entries, and may be infinite.
-    """
-    a, b, _ = _pair(_matrix("a", a), _matrix("b", b))
-    if not (isinstance(block, Integral) and block > 0):
-        raise InputError(f"block = {block!r}, but it must be a positive whole number")
-    if not (a.size and b.size):
-        return 0.0
-    with a.device if on_gpu(a) else nullcontext():
-        for label, matrix in {"a": a, "b": b}.items():
-            if not np.isfinite(matrix).all():
-                raise InputError(f"{label} holds Inf or NaN, which have no exponent")
-        left, right = (packed(x.astype(np.result_type(x.dtype, "d"), copy=False)) for x in (a, b.T))
-        found = int(span(backend_of(a.device.id if on_gpu(a) else None), left, right, int(block)))
-    return math.inf if found >= UNBOUNDED else float(found)

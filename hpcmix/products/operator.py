@@ -7,8 +7,8 @@ from hpcmix.core.arrays import Array, on_gpu
 from hpcmix.core.errors import InputError
 from hpcmix.core.plan import Bound, Method, current_plan
 from hpcmix.core.snapshot import contents
-from hpcmix.products.matmul import matmul, prepare
-from hpcmix.products.prepared import Prepared
+from hpcmix.products.matmul import matmul
+from hpcmix.products.prepared import Prepared, prepare
 
 
 def linear_operator(

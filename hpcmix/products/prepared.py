@@ -1,11 +1,13 @@
 """An operand that is used many times, and so is converted once."""
 
+from contextlib import nullcontext
 from typing import Any
 
-from hpcmix.core.arrays import Array
+from hpcmix.core.arrays import Array, on_gpu
 from hpcmix.core.snapshot import Snapshot
-from hpcmix.products.backend import Backend
+from hpcmix.products.arguments import as_operand
 from hpcmix.products.operand import KeptOperand
+from hpcmix.products.route import backend_of
 
 
 class Prepared(Snapshot):
@@ -16,12 +18,6 @@ class Prepared(Snapshot):
     def __init__(self, array: Array, sides: tuple[KeptOperand | None, ...]) -> None:
         super().__init__(array)
         self._sides = sides
-
-    @classmethod
-    def of(cls, backend: Backend, snapshot: Array) -> "Prepared":
-        if snapshot.ndim != 2:
-            return cls(snapshot, (None, None))
-        return cls(snapshot, (KeptOperand(backend, snapshot), KeptOperand(backend, snapshot.T)))
 
     @property
     def T(self) -> "Prepared":
@@ -38,8 +34,6 @@ class Prepared(Snapshot):
         return matmul(other, self)
 
     def __reduce__(self) -> tuple[Any, tuple[Array]]:
-        from hpcmix.products.matmul import prepare
-
         return prepare, (self._array,)
 
     def __repr__(self) -> str:
@@ -49,3 +43,19 @@ class Prepared(Snapshot):
 def unwrapped(value: Any, side: int) -> tuple[Any, KeptOperand | None]:
     """What an argument stands for, and what is kept of its rows (side 0) or columns (side 1)."""
     return (value._array, value._sides[side]) if isinstance(value, Prepared) else (value, None)
+
+
+def prepare(a: Any) -> Prepared:
+    """A snapshot of an array that is used many times, so that it is converted once.
+
+    Use it in place of `a` on either side of `matmul`, `gemm` or `@`, where a matrix keeps its scan
+    and its planes, and has the same results. A tuned kernel may read it packed.
+    """
+    array = as_operand("a", unwrapped(a, 0)[0])
+    with array.device if on_gpu(array) else nullcontext():
+        backend = backend_of(array.device.id if on_gpu(array) else None)
+        snapshot = array.astype(array.dtype.newbyteorder("="), order="C")
+        backend.synchronize()
+    if snapshot.ndim != 2:
+        return Prepared(snapshot, (None, None))
+    return Prepared(snapshot, (KeptOperand(backend, snapshot), KeptOperand(backend, snapshot.T)))

@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from hpcmix.core.arrays import ceil_div, even_run
 from hpcmix.products.backend import Role
@@ -12,15 +12,13 @@ from hpcmix.products.formats.base import Format
 from hpcmix.products.rates import Rates
 from hpcmix.products.shape import BLOCK, Shape, Symmetry, padded
 
-_F = TypeVar("_F", bound=Format)
-
 _FIXED_BYTES, _ROW_BYTES = 1 << 17, 64  # a launch's scratch memory; scales and their temporaries
 _BLOCK_SECONDS = 60e-6  # the least that a block's launches take
 _UNMEASURED = Rates(fp64=1e11, fp32=2e11, memory=1e9, int8=2e11, fp16=2e11)
 
 
-class Schedule(NamedTuple, Generic[_F]):
-    form: _F
+class Schedule[F: Format](NamedTuple):
+    form: F
     rows: int
     columns: int
     """The size of a block."""
@@ -123,7 +121,7 @@ def _blockings(form: Format, shape: Shape, workspace: int) -> Iterator[tuple[int
 
 
 @lru_cache(1024)
-def schedule(form: _F, setting: Setting) -> Schedule[_F]:
+def schedule[F: Format](form: F, setting: Setting) -> Schedule[F]:
     """The fastest way that fits the workspace, or else the smallest blocks."""
     shape = setting.shape
     most = form.most_levels if setting.rates and not shape.symmetry else 0

@@ -1,12 +1,12 @@
 """Softened gravity with G = 1. A table of bodies has the rows x, y, z and mass."""
 
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 
 import hpcmix
 
-Gains: TypeAlias = Literal["of all", "of others"] | None
+Gains = Literal["of all", "of others"] | None
 """Leaving out a body's own m/ε³ costs a quarter more time than taking it off afterwards."""
 
 

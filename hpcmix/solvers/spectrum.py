@@ -46,6 +46,6 @@ def find_ends(apply: Callable[[RowMatrix], RowMatrix], like: RowMatrix) -> Ends:
     values, vectors = zip(*map(scipy.linalg.eigh_tridiagonal, main, beside[:, 1:]), strict=True)
     best = int(np.argmax([each[-1] for each in values]))
     numbers = np.r_[np.min(values), np.max(values), best, vectors[best][:, -1]]
-    low, high, run, *weights = like.shard.all_gather(numbers)[0].tolist()
+    low, high, run, *weights = like.shard.all_gather(numbers.tolist())[0].tolist()
     top = sum(w * each.local[:, [int(run)]] for w, each in zip(weights, basis, strict=True))
     return Ends(low, high, like.like(top))

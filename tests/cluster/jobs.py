@@ -5,12 +5,15 @@ import signal
 
 import numpy as np
 import psutil
+from pydantic import Field
 
 import hpcmix
 
 
 class Doomed(hpcmix.Density):
     """With DOOM="step shard fate" in the environment, that shard raises or is killed there."""
+
+    diagonalise: bool = Field(False, exclude=True)
 
     def solver(self, shard, tolerance):
         solver, taken = super().solver(shard, tolerance), []

@@ -20,11 +20,11 @@ class _Slow(hpcmix.Job):
 
 
 class SlowDensity(_Slow, hpcmix.Density):
-    pass
+    diagonalise: bool = False
 
 
 class SlowEigs(_Slow, hpcmix.Eigs):
-    pass
+    diagonalise: bool = False
 
 
 class SlowHotspot(_Slow, hpcmix.Hotspot):

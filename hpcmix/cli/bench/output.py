@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from types import MappingProxyType
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
-Cells: TypeAlias = Mapping[str, float | str]
+type Cells = Mapping[str, float | str]
 
 _FIRST_WIDTH, _LEAST_WIDTH = 38, 8
 

@@ -3,17 +3,14 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from types import ModuleType
-from typing import TypeVar
 
 import numpy as np
 
 from hpcmix.cli.bench.output import Cells, Row
 from hpcmix.cli.bench.timing import Entry, in_turn, sustained, whole_runs
 
-T = TypeVar("T")
 
-
-def chosen(named: dict[str, T], only: Sequence[str]) -> dict[str, T]:
+def chosen[T](named: dict[str, T], only: Sequence[str]) -> dict[str, T]:
     return {name: named[name] for name in named if not only or any(text in name for text in only)}
 
 

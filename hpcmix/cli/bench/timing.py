@@ -4,13 +4,13 @@ import statistics
 import time
 from collections.abc import Callable
 from types import ModuleType
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
 from hpcmix.cli.bench.output import Cells
 
-Run: TypeAlias = Callable[[], object]
+type Run = Callable[[], object]
 
 _TURNS = 3
 _LONG = 8.0  # seconds

@@ -7,12 +7,12 @@ job's own model. The model only steers: the job's final check decides whether a 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from hpcmix.control.balance.outlook import Corrected, Narrowed, Outlook
 from hpcmix.control.balance.rounds import Report, RoundPlan
 
-Verdict: TypeAlias = Literal["kept", "tightened", "rolled back"]
+Verdict = Literal["kept", "tightened", "rolled back"]
 
 _LEAST_STEPS_LEFT = 8  # so that a hopeful forecast cannot spend everything at once
 _OVERSHOOT = 8  # after a miss, aim this far inside the tolerance

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias, get_args
+from typing import Literal, get_args
 
 from hpcmix.core.checks import check_choice, check_tolerance
 from hpcmix.core.errors import InputError
 from hpcmix.core.split import Split
 
-Adding: TypeAlias = Literal["quadrature", "sum", "each"]
+Adding = Literal["quadrature", "sum", "each"]
 
 
 def _check_size(name: str, value: float) -> None:
@@ -57,7 +57,7 @@ class Narrowed:
             raise InputError(f"split = {self.split!r}, but it must be a hpcmix.Split of shares")
 
 
-Site: TypeAlias = Kept | Corrected | Narrowed
+Site = Kept | Corrected | Narrowed
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any, Literal, get_args
 
 from hpcmix.control.tuning.approximation import Approximation
 from hpcmix.control.tuning.totals import why_not_thinned
@@ -17,8 +17,8 @@ from hpcmix.kernels.rewrites.discarding import why_not_discarded
 from hpcmix.kernels.rewrites.fusion import FACTORS, why_not_fused
 from hpcmix.kernels.rewrites.packing import BITS, packing_of, why_not_packed
 
-Name: TypeAlias = Literal["precision", "math", "packing", "fusion", "discarding", "shape"]
-Knob: TypeAlias = Callable[[Approximation], Approximation | None]
+Name = Literal["precision", "math", "packing", "fusion", "discarding", "shape"]
+type Knob = Callable[[Approximation], Approximation | None]
 
 NAMES: tuple[Name, ...] = get_args(Name)
 

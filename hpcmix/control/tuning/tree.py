@@ -1,12 +1,9 @@
 """SAGE's greedy walk down a tree of ever rougher variants."""
 
 from collections.abc import Callable, Iterable
-from typing import TypeVar
-
-Node = TypeVar("Node")
 
 
-def walk(
+def walk[Node](
     root: Node, knobs: Iterable[Callable[[Node], Node | None]], cost: Callable[[Node], float | None]
 ) -> list[Node]:
     """The path from the root, by the cheapest child each time, until no child is good enough.

@@ -2,12 +2,10 @@
 
 import threading
 from collections.abc import Callable, Hashable
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from hpcmix.core.arrays import Array, on_gpu
 from hpcmix.core.devices import require_cupy
-
-Queued = TypeVar("Queued")
 
 _SIGHTINGS, _MOST_KEPT, _MOST_BYTES = 2, 16, 16 << 20
 
@@ -20,7 +18,7 @@ class _Graph(NamedTuple):
     """All that it allocated, which must last as long as it does."""
 
 
-class Chain(Generic[Queued]):
+class Chain[Queued]:
     """A function that queues work on its values, reads nothing back, and keeps none of them.
 
     Calls have the same layouts and constants. The caller must wait for what one queued, before the

@@ -32,7 +32,7 @@ def _uncast(cast: Node) -> Node:
 def _across(frame: Frame, part: Node) -> Vector:
     shape = frame[TILE].shape
     parts = np.broadcast_to(dense(frame[part]), shape).reshape(-1, WARP)
-    return parts.sum(1).repeat(WARP).reshape(shape)  # type: ignore[no-any-return]
+    return parts.sum(1).repeat(WARP).reshape(shape)
 
 
 class Stepper:

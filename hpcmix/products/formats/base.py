@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple, TypeAlias
+from typing import ClassVar, NamedTuple
 
 from hpcmix.core.arrays import Array
 from hpcmix.core.plan import Arithmetic
@@ -97,5 +97,5 @@ class Scheme(Format):
         """Queue up to `wager` operations of the product. The function returned finishes it."""
 
 
-Ladder: TypeAlias = tuple[Scheme, ...]
+type Ladder = tuple[Scheme, ...]
 """The schemes of one method, each more accurate than the last."""

@@ -5,12 +5,12 @@ numbered row by row, and a result's quarter by quarter.
 """
 
 from functools import cache
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 import numpy.typing as npt
 
-Sums: TypeAlias = tuple[tuple[int, int], ...]
+type Sums = tuple[tuple[int, int], ...]
 """For each result, bit masks of the terms to add and of those to subtract."""
 
 # The seven products' factors, from the quarters of A and of Bᵀ, and C's quarters from the products.

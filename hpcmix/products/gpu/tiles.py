@@ -1,8 +1,8 @@
 """Each kernel's tile shape and launch options, tuned on Hopper."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
-Tile: TypeAlias = dict[str, Any]
+type Tile = dict[str, Any]
 
 
 def _tile(rows: int, columns: int, warps: int = 4, **more: int) -> Tile:

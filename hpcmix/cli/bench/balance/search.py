@@ -30,6 +30,6 @@ class Plans:
             return np.where(self._times <= deadline, self._squares, np.inf)
 
         deadlines = np.unique(self._times).tolist()
-        first = bisect_left(deadlines, True, key=lambda at: within(at).min(axis=1).sum() <= 1)
+        first = bisect_left(deadlines, True, key=lambda at: float(within(at).min(1).sum()) <= 1)
         chosen = within(deadlines[first]).argmin(axis=1)
         return deadlines[first], [self._options[at] for at in chosen]

@@ -17,7 +17,7 @@ from hpcmix.cli.bench.balance.search import Plans
 from hpcmix.control.balance.budget import Budget
 from hpcmix.control.balance.rebalance import Standing, rebalance
 from hpcmix.control.balance.rounds import Reading, Report, RoundPlan
-from hpcmix.core.arrays import Floats
+from hpcmix.core.arrays import Array, Floats
 
 _MODULI = np.arange(4, 15)
 _PRODUCT_SECONDS = 53.2e-3 + (80.6e-3 - 53.2e-3) / 5 * (_MODULI - 9)
@@ -47,7 +47,7 @@ class Cluster:
     def _kernel_seconds(self, shares: Floats) -> Floats:
         return _WIDE + (_NARROW - _WIDE) * shares
 
-    def _time_and_error(self, moduli: Floats, shares: Floats) -> tuple[list[Floats], list[Floats]]:
+    def _time_and_error(self, moduli: Array, shares: Floats) -> tuple[list[Floats], list[Floats]]:
         at = moduli - _MODULI[0]
         seconds = _PRODUCT_SECONDS[at.astype(int)], self._kernel_seconds(shares)
         errors = _BOUNDS[at.astype(int)], self.kernel_error * np.sqrt(shares)
@@ -55,7 +55,7 @@ class Cluster:
         return [slowness * each for each in seconds], [weights * each for each in errors]
 
     def fixed_plans(self) -> Plans:
-        return Plans(*self._time_and_error(_MODULI.astype(np.float64), _SHARES), _TOLERANCE)
+        return Plans(*self._time_and_error(_MODULI, _SHARES), _TOLERANCE)
 
     def rounds(self, seed: int = 0) -> Iterator[Round]:
         """Without end. The cluster may be changed between them."""
