@@ -14,6 +14,7 @@ from distributed import Client, get_worker
 from hpcmix.cluster.hiring import present
 from hpcmix.cluster.host import Failed, Host, Status
 from hpcmix.cluster.stopping import STOPPING
+from hpcmix.cluster.tls import isolate_failures
 from hpcmix.core.errors import ClusterError, WorkerLostError
 
 _LOOK = 1.0  # seconds between looks at whether a silent worker is still there
@@ -38,6 +39,7 @@ class _Lodger(Host):
 
     def __init__(self, index: int, group: tuple[str, int]) -> None:
         super().__init__(index)
+        isolate_failures()
         self._loop, self._handlers = get_worker().loop, dict[int, Any]()
         if group == _process_group():
             self._handlers = dict.fromkeys(STOPPING, signal.SIG_IGN)
@@ -62,6 +64,7 @@ class _Lodger(Host):
 
 class Actors:
     def __init__(self, client: Client, workers: Sequence[str], indices: range) -> None:
+        isolate_failures()
         self._client, self._addresses = client, dict(zip(indices, workers, strict=True))
         self._lost: dict[int, Status] = {}
         self._actors: dict[int, Any] = {}

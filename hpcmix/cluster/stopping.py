@@ -8,7 +8,7 @@ from typing import Any, NoReturn, Self
 
 from hpcmix.cluster.slurm import requeue
 from hpcmix.cluster.world import World
-from hpcmix.core.errors import ClusterError, Stopped
+from hpcmix.core.errors import ClusterError, Interrupted, Stopped
 
 STOPPING = signal.SIGINT, signal.SIGTERM, signal.SIGUSR1
 
@@ -48,7 +48,7 @@ class Signals:
         if self._world.rank == 0:
             name = signal.Signals(number).name
             _log.warning("stopped by %s, with %s. Run it again to go on", name, kept)
-        raise Stopped
+        raise Interrupted if number == signal.SIGINT else Stopped
 
     def heed(self) -> None:
         """Stop now if any rank has been asked to."""

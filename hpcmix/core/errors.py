@@ -39,9 +39,13 @@ class WorkerLostError(ClusterError):
     """Dask workers died, and too often or with none left to go on."""
 
 
-class Stopped(KeyboardInterrupt, SystemExit):
+class Stopped(SystemExit):
     """A signal ended the run in good order. Uncaught, it ends Python quietly with status 75."""
 
     def __init__(self) -> None:
         super().__init__()
         self.code = os.EX_TEMPFAIL
+
+
+class Interrupted(Stopped, KeyboardInterrupt):
+    """The signal was a Ctrl-C. Uncaught, it ends Python as that does."""

@@ -98,7 +98,7 @@ def test_a_replay_follows_the_log_where_timing_would_differ(tmp_path, monkeypatc
 
 def test_a_replay_chooses_methods_by_the_logged_rates(tmp_path):
     def run(out, fp32, **options):
-        job = hpcmix.Eigs(matrix=tight_binding(1100).toarray(), count=80)
+        job = hpcmix.Eigs(matrix=tight_binding(1100).toarray(), count=80, diagonalise=False)
         with assuming_rates(backend_of(None), Rates(1e9, fp32, 1e15)):
             return hpcmix.run(job, out=tmp_path / out, device="cpu", tolerance=1e-3, **options)
 
@@ -112,7 +112,9 @@ def test_a_replay_that_cannot_be_faithful_is_refused(tmp_path):
         entry["reports"][0]["sites"]["purify"]["planes"] += 1
         return entry
 
-    job = job_file(tmp_path, settings='device = "cpu"', hamiltonian=LATTICE, occupied=40)
+    job = job_file(
+        tmp_path, settings='device = "cpu"', hamiltonian=LATTICE, occupied=40, diagonalise="false"
+    )
     assert "round 1 went another way" in replayed(tmp_path, job, more_planes, ranks=1).stderr
     first = tmp_path / "first"
     shutil.copytree(first, tmp_path / "copy")

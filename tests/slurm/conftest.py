@@ -46,7 +46,8 @@ class Slurm:
         """Wait until it is requeued, and spare it Slurm's two minutes of waiting."""
         until(lambda: self.field(job, "RestartCnt") == str(restarts))
         until(lambda: self.field(job, "State") == "PENDING")
-        self("scontrol", "update", f"job={job}", "StartTime=now")
+        # A node refuses a job that comes back in the second in which it was ended.
+        self("scontrol", "update", f"job={job}", "StartTime=now+2")
 
     def outcome(self, job):
         until(lambda: not self("squeue", "-h", "-j", job))

@@ -20,7 +20,7 @@ def test_a_private_cluster_of_jobs_goes_on_after_one_is_cancelled(slurm, tmp_pat
         assert {stat.S_IMODE(key.stat().st_mode) for key in keys} == {0o600}
         shown = [" ".join([*p.cmdline(), *p.environ().values()]) for p in trial.processes()]
         # The scheduler's port, and each worker's and its nanny's.
-        ports = [line for line in slurm("ss", "-Hltnp").splitlines() if '"python' in line]
+        ports = [line for line in slurm("ss", "-Hltnp").splitlines() if '"slurm' not in line]
         assert [line.split()[3].split(":")[0] for line in ports] == ["127.0.0.1"] * 5
         slurm("scancel", slurm("squeue", "-h", "-o", "%i").split()[0])
         said = process.communicate(timeout=120)[0]
