@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from hpcmix.cluster import exchange, result, shard_file
 from hpcmix.cluster.checkpoint import Manifest
@@ -61,7 +61,10 @@ class Runner(shard_file.Saver):
         self._ordinal = self._shard.xp.cuda.runtime.getDevice() if gpu else None
 
     def limit_threads(self, threads: list[int]) -> None:
-        self._held.enter_context(threadpool_limits(threads[self._index], "blas"))
+        """To no more than the user's own limit."""
+        if most := threads[self._index]:
+            now = (pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas")
+            self._held.enter_context(threadpool_limits(min([most, *now]), "blas"))
 
     def assume(self, rates: list[Any]) -> None:
         """Choose products' methods by these rates, one set for each shard."""
