@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 from pydantic import Field
 
 from hpcmix import Answer, InputError, Job, Outlook, RowMatrix, Shard, Solver, Source
@@ -20,7 +19,6 @@ from hpcmix.solvers.tight_binding import tight_binding
 _STOPPING_SHARE = 0.05  # of the tolerance, for stopping an iteration short of its limit
 _LOOSEST_STOP = 1e-5  # keeps the terms that a first-order check leaves out negligible
 _USUAL_STEPS = 24
-_DIRECT_ON_GPU = 512  # the size up to which diagonalising is faster; on a CPU it always is
 
 # The checked error that a step leaves, over rtol·‖Z‖²/‖X‖. It grows as the gap narrows, and this
 # value suits gaps down to about 2% of the spectrum. A narrower one may take a second attempt.
@@ -58,8 +56,7 @@ class Density(Job):
                     each.like(each.local.astype(complex)) for each in (hamiltonian, overlap)
                 )
         given = hamiltonian, overlap, self.occupied
-        pays_to = math.inf if shard.xp is np else _DIRECT_ON_GPU
-        direct = diagonalises(self.diagonalise, shard, size, pays_to)
+        direct = diagonalises(self.diagonalise, shard, size)
         return DirectFirst(
             partial(_diagonalised, *given) if direct else None,
             partial(DensitySolver, *given, tolerance),

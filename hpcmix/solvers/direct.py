@@ -1,4 +1,4 @@
-"""Diagonalising by LAPACK or cuSOLVER, where that is faster than iterating."""
+"""Diagonalising by LAPACK or cuSOLVER, which on a CPU is usually faster than iterating."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,11 +16,11 @@ _LARGEST = 16384  # it is one step, which no checkpoint can interrupt
 _FEW = 5  # rows for each pair, for finding only some to pay
 
 
-def diagonalises(choice: bool | None, shard: Shard, size: int, pays_to: float) -> bool:
+def diagonalises(choice: bool | None, shard: Shard, size: int, pays_to: int = _LARGEST) -> bool:
     """The user's choice, or else whether to at this size. A forced arithmetic needs products."""
     if choice and shard.count > 1:
         raise InputError(f"diagonalise = true needs one shard, but there are {shard.count}")
-    free = shard.count == 1 and hpcmix.planned().method in ("auto", "native")
+    free = shard.count == 1 and shard.xp is np and hpcmix.planned().method in ("auto", "native")
     return free and size <= min(pays_to, _LARGEST) if choice is None else choice
 
 

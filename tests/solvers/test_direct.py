@@ -27,7 +27,7 @@ def test_a_densitys_stated_error_and_gap_are_true_bounds(tmp_path, device, seed)
     stretch = with_spectrum(np.geomspace(0.1, 1, size), random) if seed % 2 else np.eye(size)
     duals, states = stretch @ turn, np.linalg.solve(stretch, turn[:, :occupied])
     given = {"hamiltonian": (duals * levels) @ duals.conj().T * unit, "occupied": occupied}
-    job = hpcmix.Density(**given, overlap=stretch @ stretch if seed % 2 else None)
+    job = hpcmix.Density(**given, overlap=stretch @ stretch if seed % 2 else None, diagonalise=True)
     result = hpcmix.run(job, out=tmp_path, device=device)
     found = result["density"]
     assert phases(result) == ["diagonalise"]
@@ -40,7 +40,7 @@ def test_a_densitys_stated_error_and_gap_are_true_bounds(tmp_path, device, seed)
 @pytest.mark.parametrize("unit", [1e-100, 1, 1e100])
 def test_eigenpairs_of_a_stiff_matrix(tmp_path, device, random, parts, count, unit):
     matrix = with_spectrum(np.geomspace(1e-9, 1, 40), random, parts)
-    job = hpcmix.Eigs(matrix=matrix * unit, count=count)
+    job = hpcmix.Eigs(matrix=matrix * unit, count=count, diagonalise=True)
     result = hpcmix.run(job, out=tmp_path, device=device, tolerance=1e-13)
     found = {"values": result["values"] / unit, "vectors": result["vectors"]}
     assert phases(result) == ["diagonalise"]
@@ -48,9 +48,9 @@ def test_eigenpairs_of_a_stiff_matrix(tmp_path, device, random, parts, count, un
     assert 0.5 * unit < result.checks["norm"] < 1.001 * unit
 
 
-def test_every_state_may_be_occupied(xp):
-    for h in xp.asarray(H), xp.zeros((30, 30)):
-        assert abs(hpcmix.density(h, occupied=30) - xp.eye(30)).max() < 1e-13
+def test_every_state_may_be_occupied():
+    for h in H, np.zeros((30, 30)):
+        assert abs(hpcmix.density(h, occupied=30) - np.eye(30)).max() < 1e-13
 
 
 @pytest.mark.parametrize("module", [density, eigs])
@@ -88,7 +88,7 @@ def test_the_iteration_explains_what_has_no_answer(xp):
 )
 def test_the_user_may_choose(tmp_path, settings, first):
     job = job_file(tmp_path, hamiltonian=H, occupied=15)
-    assert phases(hpcmix.run(job, out=tmp_path, **settings)) == [first]
+    assert phases(hpcmix.run(job, out=tmp_path, device="cpu", **settings)) == [first]
 
 
 @pytest.mark.parametrize(
@@ -98,6 +98,7 @@ def test_a_diagonalised_checkpoint_resumes_on_several_ranks(tmp_path, parameters
     name = "eigs" if "count" in parameters else "density"
     job = job_file(tmp_path, name, 'checkpoint_seconds = 0\ndevice = "cpu"', **parameters)
     first = hpcmix.run(job, out=tmp_path)
+    assert phases(first) == ["diagonalise"]
     wanted = {key: first[key] for key in first.shapes()}
     first.path.unlink()
     done = command("run", job, "--out", tmp_path, ranks=2)
