@@ -70,6 +70,17 @@ def test_each_index_runs_once_in_its_blocks_format(shape, layout):
     same_numbers(x.ravel(), thirds[split.codes(-(-x.size // 1024))].repeat(1024)[: x.size])
 
 
+@pytest.mark.parametrize("split", SPLITS)
+def test_an_integer_that_all_indices_share_wraps_when_stored(split):
+    @hpcmix.kernel
+    def shared(i, x, own, shifted, scattered):
+        own[i] = shifted[i + 0] = scattered[i * i] = x[0] + 1
+
+    outs = np.zeros((3, 9000), np.int8)
+    shared.using(split)(np.array([299]), *outs)
+    assert outs[:2].min() == outs.max() == outs[2, 4] == 300 - 256
+
+
 def test_what_was_loaded_outlasts_a_store():
     @hpcmix.kernel
     def swap(i, x, y):

@@ -127,8 +127,8 @@ class Stepper:
             view = frame[place][tile.slices].transpose(tile.order)
             if ufunc and (anywhere or view.flags.c_contiguous):
                 ufunc(*operands, out=view)
-            else:
-                view[...] = ufunc(*operands) if ufunc else operands[0]
+            else:  # as an array, since NumPy would not wrap an integer scalar
+                view[...] = np.asarray(ufunc(*operands) if ufunc else operands[0])
 
         return Step(node, compute, (*subscripts, *args))
 
