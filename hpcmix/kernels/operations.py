@@ -65,6 +65,8 @@ def _on_reals(name: str) -> Callable[[Any], Any]:
 def _power(base: Any, exponent: Any) -> Any:
     """A negative power of an integer is truncated."""
     if base.dtype != np.int64:
+        if (half := exponent == 0.5).any():  # at some strides, NumPy then takes a square root
+            base = np.where(half & ((base == 0) | (base == -np.inf)), abs(base), base)
         return np.power(base, exponent)
     return np.power(base, np.where(exponent < 0, exponent & 1, exponent)) * (
         (exponent >= 0) | (abs(base) == 1)

@@ -81,6 +81,19 @@ def test_an_integer_that_all_indices_share_wraps_when_stored(split):
     assert outs[:2].min() == outs.max() == outs[2, 4] == 300 - 256
 
 
+@layouts
+@pytest.mark.parametrize("format", ["fp64", "fp32"])
+def test_a_traced_power_of_a_half_is_no_square_root(format, layout):
+    @hpcmix.kernel
+    def raised(index, x, powers, out):
+        out[index] = x[index] ** powers[index[0]]
+
+    x = layout(np.tile([-np.inf, -0.0, -4, 4], (2, 3000)))
+    narrowed(raised, format)(x, np.full(2, 0.5), found := np.zeros_like(x))
+    same_numbers(found, np.tile([np.inf, 0, np.nan, 2], (2, 3000)))
+    assert not np.signbit(found[:, 1::4]).any()
+
+
 def test_what_was_loaded_outlasts_a_store():
     @hpcmix.kernel
     def swap(i, x, y):
