@@ -45,3 +45,21 @@ def test_eigs_of_an_array_that_is_here_or_is_sent_to_the_device(xp, device, rand
 def test_what_has_no_answer_is_refused(xp, call, error, message):
     with pytest.raises(error, match=message):
         call(xp)
+
+
+@pytest.mark.parametrize(("h", "s"), [(1, 2.0**-520), (1, 1e308), (1e160, 1), (1e-320, 1)])
+def test_a_density_in_units_that_its_check_cannot_square_is_refused(h, s):
+    with pytest.raises(hpcmix.InputError, match="use other units"):
+        hpcmix.density(np.diag([1.0, 1.5]) * h, np.eye(2) * s, occupied=1)
+
+
+def test_a_density_whose_norm_overflows_is_not_vouched_for(random):
+    h, s = np.diag([0.0, 0, 0, 0, 1]), np.diag([2.0**-520] * 4 + [1])
+    h[:4, :4] = with_spectrum(np.array([-1, 0.3, 0.3 + 1e-13, 0.5]), random) * 2.0**-520
+    with pytest.raises(hpcmix.HpcmixError):
+        hpcmix.density(h, s, occupied=2)
+
+
+def test_an_eigenvalue_that_overflows_is_refused():
+    with pytest.raises(hpcmix.AccuracyError, match="too large for FP64"):
+        hpcmix.eigs(np.full((2, 2), 1e308), 2)

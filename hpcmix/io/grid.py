@@ -24,7 +24,7 @@ _DECIMAL_COMMA = re.compile(r"\s*[+-]?\d+,\d+([ed][+-]?\d+)?", re.I)
 def _rows(path: Path, text: Iterable[_Line]) -> Iterator[_Line]:
     for number, line in text:
         line = line.rstrip(" \t,;")
-        if not line or (("#" in line or "%" in line) and _COMMENT.match(line)):
+        if not line.strip() or (("#" in line or "%" in line) and _COMMENT.match(line)):
             continue
         # NumPy would split a number at a no-break space, and join lines within quotes.
         if not line.isascii():

@@ -5,12 +5,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 from pydantic import Field
 
 from hpcmix import Answer, InputError, Job, Outlook, RowMatrix, Shard, Solver, Source
 from hpcmix.solvers.density_check import basis_errors, check_density, true_gap
 from hpcmix.solvers.direct import DirectFirst, diagonalises, eigenpairs
-from hpcmix.solvers.hermitian import load_hermitian
+from hpcmix.solvers.hermitian import largest_entry, load_hermitian
 from hpcmix.solvers.overlap import InverseRoot
 from hpcmix.solvers.probes import few_probes, probes
 from hpcmix.solvers.purification import Purification
@@ -19,12 +20,23 @@ from hpcmix.solvers.tight_binding import tight_binding
 _STOPPING_SHARE = 0.05  # of the tolerance, for stopping an iteration short of its limit
 _LOOSEST_STOP = 1e-5  # keeps the terms that a first-order check leaves out negligible
 _USUAL_STEPS = 24
+_WIDEST_SCALE = 1e60  # beyond which the check's squares could leave FP64's range
 
 # The checked error that a step leaves, over rtol·‖Z‖²/‖X‖. It grows as the gap narrows, and this
 # value suits gaps down to about 2% of the spectrum. A narrower one may take a second attempt.
 _ERROR_GAIN = 2.0
 # The products' proved errors come off the gap, so they must stay small at any tolerance.
 _MOST_NOISE = 1e-3
+
+
+def _loaded(shard: Shard, name: str, source: Source) -> RowMatrix:
+    matrix = load_hermitian(shard, name, source)
+    if (largest := largest_entry(matrix)) and not 1 / _WIDEST_SCALE <= largest <= _WIDEST_SCALE:
+        raise InputError(
+            f"the largest entry of {name} is {largest:.3g}, but it must lie between "
+            f"{1 / _WIDEST_SCALE:g} and {_WIDEST_SCALE:g}: use other units"
+        )
+    return matrix
 
 
 class Density(Job):
@@ -40,13 +52,13 @@ class Density(Job):
         return {"hamiltonian": tight_binding(512).toarray(), "occupied": 256}
 
     def solver(self, shard: Shard, tolerance: float) -> Solver:
-        hamiltonian, overlap = load_hermitian(shard, "hamiltonian", self.hamiltonian), None
+        hamiltonian, overlap = _loaded(shard, "hamiltonian", self.hamiltonian), None
         if self.occupied > (size := hamiltonian.total_rows):
             raise InputError(
                 f"occupied = {self.occupied}, but the Hamiltonian has only {size} states"
             )
         if self.overlap is not None:
-            overlap = load_hermitian(shard, "overlap", self.overlap)
+            overlap = _loaded(shard, "overlap", self.overlap)
             if overlap.shape != hamiltonian.shape:
                 raise InputError(
                     f"overlap has shape {overlap.shape}, but hamiltonian has {hamiltonian.shape}"
@@ -116,6 +128,7 @@ class DensitySolver(Solver):
         sensitivity = weight * max(gain, self._tolerance * stretch / _MOST_NOISE)
         return Outlook(phase, steps_left, sensitivity, residual)
 
+    @np.errstate(over="ignore", invalid="ignore")  # with no gap, rounding may make it diverge
     def step(self) -> None:
         state, purification = self.state, self._purification
         if self._overlap and state["phase"] == "overlap":
@@ -142,6 +155,7 @@ class DensitySolver(Solver):
             half = state["root"].adjoint().times_adjoint(state["density"], "restore")
             state.update(density=half.times_adjoint(half, "restore"), phase="done")
 
+    @np.errstate(over="ignore", invalid="ignore")
     def finish(self) -> Answer:
         density, occupied = self.state["density"], self._occupied
         gap = true_gap(self._purification.gap(), *self.state.get("basis_errors", (0.0, 0.0)))

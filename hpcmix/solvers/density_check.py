@@ -56,7 +56,8 @@ def check_density(
     once = density.apply(vectors)
     twice = density.apply(overlap(once))
     thrice = density.apply(overlap(twice))
-    size = math.sqrt(density.dot(density)) or math.nan
+    if not 0 < (size := math.sqrt(density.dot(density))) < math.inf:
+        size = math.nan  # which fails the check
 
     occupied, trace, stretch = twice, density.trace(), 1.0
     if basis:

@@ -57,9 +57,15 @@ class Eigs(Job):
         )
 
 
+def _rounding(size: int) -> float:
+    """What the check's own sums, and rounding the values, may hide."""
+    return (2 + math.sqrt(size) / 2) * math.ulp(1.0)
+
+
 def _skew(vectors: RowMatrix) -> float:
     identity = vectors.shard.xp.eye(vectors.shape[1])
-    return float(abs(subspace.overlaps(vectors, vectors) - identity).max())
+    found = float(abs(subspace.overlaps(vectors, vectors) - identity).max())
+    return found + _rounding(vectors.total_rows)
 
 
 def _diagonalised(matrix: RowMatrix, count: int) -> Answer:
@@ -75,7 +81,7 @@ def _diagonalised(matrix: RowMatrix, count: int) -> Answer:
         return Answer({}, math.inf, {}, "")
     values = on_host(values[:count])
     misses = h @ vectors.local - vectors.local * xp.asarray(values)
-    rounding = 2 * math.ulp(1.0) + size * math.ulp(0.0) / norm
+    rounding = _rounding(size) + size * math.ulp(0.0) / norm
     error, skew = float(xp.linalg.norm(misses / norm, axis=0).max()) + rounding, _skew(vectors)
     checks = {"residual": error, "orthogonality": skew, "norm": norm}
     return Answer({"values": values, "vectors": vectors}, max(error, skew), checks, "")
@@ -247,8 +253,10 @@ class EigsSolver(Solver):
         # The matrix stretches the top vector by no more than its norm.
         (stretched,) = self._misses(state["top"], [-self._shift])
         norm = max(stretched, abs(values[0] + self._shift)) or 1.0
-        rounding = 2 * math.ulp(1.0) + math.ulp(0.0) / self._unit / norm  # of the values
+        rounding = _rounding(self._size) + math.ulp(0.0) / self._unit / norm
         error = float(np.max(residuals) / norm + rounding)
+        if float(abs(values + self._shift).max()) * self._unit == math.inf:
+            return Answer({}, math.inf, {}, "an eigenvalue is too large for FP64: use other units")
         skew, ended = _skew(vectors), "its residuals have stopped falling"
         if state["steps"] >= self._job.max_steps:
             ended = f"it has taken max_steps = {self._job.max_steps}"
@@ -259,6 +267,6 @@ class EigsSolver(Solver):
         return Answer(
             values={"values": (values + self._shift) * self._unit, "vectors": vectors},
             error=math.inf if hidden else max(error, skew),
-            checks={"residual": error, "orthogonality": skew, "norm": norm * self._unit},
+            checks={"residual": error, "orthogonality": skew, "norm": float(norm) * self._unit},
             obstacle=f"eigs did not reach tolerance = {self._tolerance:g}: {ended}, and {found}",
         )

@@ -65,3 +65,10 @@ def test_utf_16_is_explained(tmp_path, name, encoding):
 def test_a_public_grid(data):
     path = data / "hotspot_temp_512.txt"
     assert np.array_equal(hpcmix.load(path)[:, 0], list(map(float, path.read_text().split())))
+
+
+@pytest.mark.parametrize("blank", ["\x0c", "\x1f", "\x0b,"])
+@pytest.mark.parametrize("more", ["", "# note\n"])
+def test_any_blank_first_line_loses_no_row(tmp_path, blank, more):
+    (tmp_path / "grid.txt").write_text(f"{blank}\n1 2\n{more}3 4\n")
+    assert hpcmix.load(tmp_path / "grid.txt").tolist() == [[1, 2], [3, 4]]
