@@ -17,4 +17,6 @@
 # On the warning, or on preemption, the ranks save a checkpoint and requeue the job.
 export HPCMIX_REQUEUES=${HPCMIX_REQUEUES:-20}
 export SLURM_MPI_TYPE=${SLURM_MPI_TYPE:-pmi2}
-exec srun --export=ALL --kill-on-bad-exit=1 --cpus-per-task="$SLURM_CPUS_PER_TASK" hpcmix run "$@"
+# If a rank dies, the rest are killed 10 s later.
+exec srun --export=ALL --kill-on-bad-exit=0 --wait=10 --cpus-per-task="$SLURM_CPUS_PER_TASK" \
+    hpcmix run "$@"

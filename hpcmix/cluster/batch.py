@@ -127,8 +127,9 @@ class Batch:
 
     def script(self) -> str:
         protocol = [f"export SLURM_MPI_TYPE=${{SLURM_MPI_TYPE:-{self.mpi}}}"] * bool(self.mpi)
+        # --kill-on-bad-exit sends SIGTERM, on which the other ranks would wait for the dead one.
         srun = (
-            "exec srun --export=ALL --kill-on-bad-exit=1"
+            "exec srun --export=ALL --kill-on-bad-exit=0 --wait=10"
             ' ${SLURM_CPUS_PER_TASK:+--cpus-per-task="$SLURM_CPUS_PER_TASK"}'
         )
         lines = [
@@ -139,6 +140,7 @@ class Batch:
             f"export {REQUEUES}={self.requeues}",
             *protocol,
             f"cd {_quoted([str(self.folder)])} || exit",
+            "# If a rank dies, the rest are killed 10 s later.",
             " \\\n    ".join([srun, *map(_quoted, self.command)]),
         ]
         return "\n".join(lines) + "\n"

@@ -21,7 +21,7 @@ LAYOUTS = {"cpu": [(1, 0), (2, 0), (2, 0), (3, 0), (1, 2), (2, 1)], "gpu": [(1, 
 
 
 def srun(ranks):
-    return f"srun --mpi=pmi2 --kill-on-bad-exit=1 -N{min(ranks, 2)} -n{ranks}".split()
+    return f"srun --mpi=pmi2 --kill-on-bad-exit=0 --wait=10 -N{min(ranks, 2)} -n{ranks}".split()
 
 
 class Campaign:

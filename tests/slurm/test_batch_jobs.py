@@ -43,6 +43,16 @@ def test_a_job_is_warned_of_its_time_limit_saves_and_is_requeued(slurm, tmp_path
     assert not trial.processes()
 
 
+def test_a_job_ends_when_a_rank_is_killed(slurm, tmp_path):
+    trial = Trial.made(tmp_path, pause=0.2)
+    job = submit(slurm, trial, "--nodes", 2, env=trial.mark)
+    trial.wait_for_a_round()
+    trial.ranks()[-1].kill()
+    assert slurm.outcome(job) in ("FAILED", "CANCELLED")
+    assert "First task exited 10s ago" in log_of(trial, job)
+    assert not trial.processes()
+
+
 def test_requeues_are_bounded(slurm, tmp_path):
     trial = Trial.made(tmp_path, pause=0.2)
     job = submit(slurm, trial, "--nodes", 2, "--requeues", 1, "--export", EXPORTED)
