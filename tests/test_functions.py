@@ -26,7 +26,7 @@ def test_eigs_of_an_array_that_is_here_or_is_sent_to_the_device(xp, device, rand
     a = with_spectrum(random.uniform(-1, 2, 60), random, parts)
     for given in xp.asarray(a), a:
         with hpcmix.precision(device=device), hpcmix.record() as log:
-            values, vectors = hpcmix.eigs(given, 4, tolerance=1e-10)
+            values, vectors = hpcmix.eigs(given, 4, tolerance=1e-10, method="crt")
         assert type(values) is type(vectors) is type(given)
         assert eigenpair_error(a, {"values": to_host(values), "vectors": to_host(vectors)}) < 1e-10
         assert {call.device for call in log} == {device}

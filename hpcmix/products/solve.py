@@ -45,6 +45,16 @@ def _lapack(a: Array, scale: float) -> Corrector:
     return lambda sides: getrs(factors, pivots, sides.astype(factors.dtype))[0]
 
 
+def _times(a: Array, x: Array) -> Array:
+    """On a CPU, by SciPy's BLAS. NumPy has its own, whose threads would fight with LAPACK's."""
+    if on_gpu(a):
+        return backend_of(a.device.id).matmul(a, x)
+    from scipy.linalg import get_blas_funcs
+
+    turned = a.flags.c_contiguous
+    return get_blas_funcs("gemm", (a, x))(1, a.T if turned else a, x, trans_a=turned)
+
+
 def _largest(a: Array) -> float:
     """Within a factor of √2, and with no temporary."""
     parts = (a.real, a.imag) if a.dtype.kind == "c" else (a,)
@@ -55,7 +65,7 @@ def _yardstick(a: Array, x: Array, b: Array) -> Array:
     """|a||x| + |b|."""
     sizes, found = abs(x), abs(b)
     for rows in runs(len(a), max(_RUN_ENTRIES[on_gpu(a)] // len(a), 1)):
-        found[rows] += abs(a[rows]) @ sizes
+        found[rows] += _times(abs(a[rows]), sizes)
     return found.clip(math.ulp(0.0))
 
 
@@ -85,7 +95,7 @@ def _correction(
 
 def _refined(a: Array, b: Array, correct: Corrector, scale: float) -> tuple[Array, float] | None:
     """The solution and its backward error, entry by entry (Oettli and Prager), if that settles."""
-    times = partial(backend_of(a.device.id if on_gpu(a) else None).matmul, a)
+    times = partial(_times, a)
     # Rounding may leave about √n units in a residual, as it does in a native solution's.
     aim, allowed = ((2 + factor * math.sqrt(len(a))) * UNIT_ROUNDOFF for factor in (1 / 8, 4))
 

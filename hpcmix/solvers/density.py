@@ -79,7 +79,7 @@ class Density(Job):
 def _diagonalised(hamiltonian: RowMatrix, overlap: RowMatrix | None, occupied: int) -> Answer:
     """The eigenvectors are a change of basis, whose measured errors bound the gap."""
     shard, size, like = hamiltonian.shard, hamiltonian.total_rows, hamiltonian.like
-    values, states = eigenpairs(hamiltonian, overlap, size)
+    values, states = eigenpairs(hamiltonian, overlap)
     root, vectors, levels = like(states.conj().T), few_probes(shard.xp, size), values.tolist()
     unit = max(-levels[0], levels[-1]) or 1.0
     edges = levels[occupied - 1], levels[occupied] if occupied < size else 3 * unit

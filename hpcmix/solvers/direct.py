@@ -24,11 +24,12 @@ def diagonalises(choice: bool | None, shard: Shard, size: int, pays_to: int = _L
     return free and size <= min(pays_to, _LARGEST) if choice is None else choice
 
 
-def eigenpairs(matrix: RowMatrix, overlap: RowMatrix | None, count: int) -> Any:
-    """The values and vectors of HC = SCε, ascending: at least the lowest `count`."""
+def eigenpairs(matrix: RowMatrix, overlap: RowMatrix | None, count: int | None = None) -> Any:
+    """The values and vectors of HC = SCε, ascending: all, or at least the lowest `count`."""
     xp, h, s = matrix.shard.xp, matrix.local, overlap.local if overlap else None
-    if xp is np and s is None and _FEW * count <= len(h):
-        return scipy.linalg.eigh(h, subset_by_index=(0, count - 1), check_finite=False)
+    if xp is np and count:  # SciPy's, for the same BLAS as `times`
+        how = {"subset_by_index": (0, count - 1)} if _FEW * count <= len(h) else {"driver": "evd"}
+        return scipy.linalg.eigh(h, check_finite=False, **how)
     if s is None:
         return xp.linalg.eigh(h)
     if xp is np:
@@ -38,6 +39,13 @@ def eigenpairs(matrix: RowMatrix, overlap: RowMatrix | None, count: int) -> Any:
         raise np.linalg.LinAlgError
     values, vectors = xp.linalg.eigh(h)
     return values, root.conj().T @ vectors
+
+
+def times(a: Any, b: Any) -> Any:
+    """On a CPU, by SciPy's BLAS. NumPy has its own, whose threads would fight with LAPACK's."""
+    if not isinstance(a, np.ndarray):
+        return a @ b
+    return scipy.linalg.get_blas_funcs("gemm", (a, b))(1, b.T, a.T).T
 
 
 class DirectFirst(Solver):

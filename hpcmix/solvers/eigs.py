@@ -15,7 +15,7 @@ import hpcmix
 from hpcmix import Answer, InputError, Job, Outlook, RowMatrix, Shard, Solver, Source
 from hpcmix.solvers import subspace
 from hpcmix.solvers.chebyshev import Filter
-from hpcmix.solvers.direct import DirectFirst, diagonalises, eigenpairs
+from hpcmix.solvers.direct import DirectFirst, diagonalises, eigenpairs, times
 from hpcmix.solvers.hermitian import largest_entry, load_hermitian
 from hpcmix.solvers.spectrum import find_ends
 from hpcmix.solvers.subspace import column_norms, columns, joined, on_host
@@ -62,9 +62,8 @@ def _rounding(size: int) -> float:
     return (2 + math.sqrt(size) / 2) * math.ulp(1.0)
 
 
-def _skew(vectors: RowMatrix) -> float:
-    identity = vectors.shard.xp.eye(vectors.shape[1])
-    found = float(abs(subspace.overlaps(vectors, vectors) - identity).max())
+def _skew(vectors: RowMatrix, gram: Any) -> float:
+    found = float(abs(gram - vectors.shard.xp.eye(len(gram))).max())
     return found + _rounding(vectors.total_rows)
 
 
@@ -75,14 +74,15 @@ def _diagonalised(matrix: RowMatrix, count: int) -> Answer:
     if len(values) < size:  # powers of the matrix bound its norm from below
         top, unit = subspace.random_block(matrix, 1, 0).local, norm or 1.0
         for _ in range(_POWERS):
-            top = h @ (top / np.linalg.norm(top)) / unit
+            top = times(h, top / np.linalg.norm(top)) / unit
             norm = max(norm, unit * float(np.linalg.norm(top)))
     if not (norm := norm or 1.0) < math.inf:
         return Answer({}, math.inf, {}, "")
     values = on_host(values[:count])
-    misses = h @ vectors.local - vectors.local * xp.asarray(values)
+    misses = times(h, vectors.local) - vectors.local * xp.asarray(values)
     rounding = _rounding(size) + size * math.ulp(0.0) / norm
-    error, skew = float(xp.linalg.norm(misses / norm, axis=0).max()) + rounding, _skew(vectors)
+    error = float(xp.linalg.norm(misses / norm, axis=0).max()) + rounding
+    skew = _skew(vectors, times(vectors.local.conj().T, vectors.local))
     checks = {"residual": error, "orthogonality": skew, "norm": norm}
     return Answer({"values": values, "vectors": vectors}, max(error, skew), checks, "")
 
@@ -257,7 +257,8 @@ class EigsSolver(Solver):
         error = float(np.max(residuals) / norm + rounding)
         if float(abs(values + self._shift).max()) * self._unit == math.inf:
             return Answer({}, math.inf, {}, "an eigenvalue is too large for FP64: use other units")
-        skew, ended = _skew(vectors), "its residuals have stopped falling"
+        skew = _skew(vectors, subspace.overlaps(vectors, vectors))
+        ended = "its residuals have stopped falling"
         if state["steps"] >= self._job.max_steps:
             ended = f"it has taken max_steps = {self._job.max_steps}"
         hidden = error <= self._tolerance and self._worst > 2 * self._target
