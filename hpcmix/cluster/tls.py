@@ -1,4 +1,4 @@
-"""A mend for CPython's issue 148594, by which one TLS connection's end breaks the others.
+"""Keeping one TLS connection's end from breaking the others, which is CPython's bug gh-148594.
 
 After a system error, `ssl` leaves it in OpenSSL's queue for the thread. The next read that would
 block, on any connection, then fails with it. Dask has all its connections on one thread.

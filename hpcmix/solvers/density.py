@@ -11,7 +11,7 @@ from pydantic import Field
 from hpcmix import Answer, InputError, Job, Outlook, RowMatrix, Shard, Solver, Source
 from hpcmix.solvers.density_check import basis_errors, check_density, true_gap
 from hpcmix.solvers.direct import DirectFirst, diagonalises, eigenpairs
-from hpcmix.solvers.hermitian import largest_entry, load_hermitian
+from hpcmix.solvers.hermitian import load_hermitian
 from hpcmix.solvers.overlap import InverseRoot
 from hpcmix.solvers.probes import few_probes, probes
 from hpcmix.solvers.purification import Purification
@@ -29,16 +29,6 @@ _ERROR_GAIN = 2.0
 _MOST_NOISE = 1e-3
 
 
-def _loaded(shard: Shard, name: str, source: Source) -> RowMatrix:
-    matrix = load_hermitian(shard, name, source)
-    if (largest := largest_entry(matrix)) and not 1 / _WIDEST_SCALE <= largest <= _WIDEST_SCALE:
-        raise InputError(
-            f"the largest entry of {name} is {largest:.3g}, but it must lie between "
-            f"{1 / _WIDEST_SCALE:g} and {_WIDEST_SCALE:g}: use other units"
-        )
-    return matrix
-
-
 class Density(Job):
     """Finds D, with trace(DS) = occupied, to a relative Frobenius error of `tolerance`."""
 
@@ -52,13 +42,14 @@ class Density(Job):
         return {"hamiltonian": tight_binding(512).toarray(), "occupied": 256}
 
     def solver(self, shard: Shard, tolerance: float) -> Solver:
-        hamiltonian, overlap = _loaded(shard, "hamiltonian", self.hamiltonian), None
+        hamiltonian = load_hermitian(shard, "hamiltonian", self.hamiltonian, _WIDEST_SCALE)
+        overlap = None
         if self.occupied > (size := hamiltonian.total_rows):
             raise InputError(
                 f"occupied = {self.occupied}, but the Hamiltonian has only {size} states"
             )
         if self.overlap is not None:
-            overlap = _loaded(shard, "overlap", self.overlap)
+            overlap = load_hermitian(shard, "overlap", self.overlap, _WIDEST_SCALE)
             if overlap.shape != hamiltonian.shape:
                 raise InputError(
                     f"overlap has shape {overlap.shape}, but hamiltonian has {hamiltonian.shape}"

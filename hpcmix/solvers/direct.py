@@ -27,7 +27,7 @@ def diagonalises(choice: bool | None, shard: Shard, size: int, pays_to: int = _L
 def eigenpairs(matrix: RowMatrix, overlap: RowMatrix | None, count: int | None = None) -> Any:
     """The values and vectors of HC = SCε, ascending: all, or at least the lowest `count`."""
     xp, h, s = matrix.shard.xp, matrix.local, overlap.local if overlap else None
-    if xp is np and count:  # SciPy's, for the same BLAS as `times`
+    if xp is np and s is None and count:  # SciPy's, for the same BLAS as `times`
         how = {"subset_by_index": (0, count - 1)} if _FEW * count <= len(h) else {"driver": "evd"}
         return scipy.linalg.eigh(h, check_finite=False, **how)
     if s is None:

@@ -1,5 +1,7 @@
 """Loading a matrix that must be real symmetric or complex Hermitian."""
 
+import math
+
 from hpcmix import InputError, RowMatrix, Shard, Source
 
 _ASYMMETRY = 1e-6  # what a text file's rounding may leave, relative to the largest entry
@@ -9,8 +11,11 @@ def largest_entry(matrix: RowMatrix) -> float:
     return matrix.shard.max(abs(matrix.local).max(axis=1))
 
 
-def load_hermitian(shard: Shard, name: str, source: Source) -> RowMatrix:
-    """The mean of the matrix and its adjoint, which must be close."""
+def load_hermitian(shard: Shard, name: str, source: Source, widest: float = math.inf) -> RowMatrix:
+    """The mean of the matrix and its adjoint, which must be close.
+
+    Its largest entry must be zero, or within a factor of `widest` of 1.
+    """
     matrix = shard.load(name, source, real=False)
     label = f"{name} ({source})" if isinstance(source, str) else name
     if matrix.shape[0] != matrix.shape[1]:
@@ -23,6 +28,11 @@ def load_hermitian(shard: Shard, name: str, source: Source) -> RowMatrix:
         raise InputError(
             f"{label} is not {kind}: an entry and its mirror image differ by {asymmetry:.3g}, "
             f"more than {_ASYMMETRY:g} of the largest entry, {largest:.3g}"
+        )
+    if largest and not 1 / widest <= largest <= widest:
+        raise InputError(
+            f"the largest entry of {name} is {largest:.3g}, but it must lie between "
+            f"{1 / widest:g} and {widest:g}: use other units"
         )
     difference.local[...] *= 0.5
     matrix.local[...] += difference.local
