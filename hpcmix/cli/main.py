@@ -177,6 +177,7 @@ def bench(
     libraries: Annotated[bool, _suite("libraries", "einsum, solve and others' arrays.")] = False,
     calls: Annotated[bool, _suite("calls", "Odd, small and awkward calls.")] = False,
     processes: Annotated[bool, _suite("processes", "Cold starts and whole commands.")] = False,
+    growth: Annotated[bool, _suite("growth", "Inputs ten times as large.")] = False,
     kernels: Annotated[bool, _suite("kernels", "Nine kernels. It needs a GPU.")] = False,
     tuning: Annotated[bool, _suite("tuning", "Six tuned kernels. It needs a GPU.")] = False,
     jobs: Annotated[bool, _suite("jobs", "eigs, density and nbody, to solution.")] = False,

@@ -65,7 +65,7 @@ def solve_alone(order: Order, gpu: bool) -> tuple[Answer, Ledger]:
     with closing(team):
         with ledger.timing("load"):
             team.call("connect", team.size, gpu, None)
-            team.call("load", order)
+            team.call("load", order, False)
         answer = solve(World(), team, settings.tolerance, ledger)
         if not answer.error <= settings.tolerance:
             raise AccuracyError(answer.obstacle)

@@ -37,11 +37,13 @@ def _require_finite(label: str, rows: npt.NDArray[Any], first: int) -> None:
         )
 
 
-def read_rows(label: str, stored: Stored, rows: slice, xp: ModuleType) -> tuple[Array, int]:
-    """Some rows of a finite matrix, in FP64 or its complex type, and their digest."""
+def read_rows(
+    label: str, stored: Stored, rows: slice, xp: ModuleType, hashed: bool
+) -> tuple[Array, int]:
+    """Some rows of a finite matrix, in FP64 or its complex type, and their digest or else 0."""
     dtype = np.dtype(complex if stored.array.dtype.kind == "c" else float)
     count, width = rows.stop - rows.start, stored.shape[1]
-    if on_gpu(stored.array):  # only plain functions give these, and they store nothing
+    if on_gpu(stored.array):  # only plain functions give these
         _require_finite(label, local := stored.array[rows].astype(dtype, "C"), rows.start)
         return local, 0
     if xp is np:
@@ -59,10 +61,12 @@ def read_rows(label: str, stored: Stored, rows: slice, xp: ModuleType) -> tuple[
             with local.device:
                 local[run].set(block, stream)
                 stream.synchronize()
-        return _digest(block, first)
+        return _digest(block, first) if hashed else 0
 
     # An HDF5 chunk is decompressed whole for each run that touches it.
     (tallest, *_) = getattr(stored.array, "chunks", None) or (1,)
     length = max(_RUN_BYTES // (width * dtype.itemsize), tallest)
+    if count <= length:
+        return local, bring(slice(0, count))
     with ThreadPoolExecutor(_THREADS) as pool:
         return local, reduce(xor, pool.map(bring, runs(count, length)), 0)

@@ -71,8 +71,9 @@ class Runner(shard_file.Saver):
         if mine := rates[self._index]:
             self._held.enter_context(assuming_rates(backend_of(self._ordinal), mine))
 
-    def load(self, order: Order) -> dict[str, int]:
+    def load(self, order: Order, hashed: bool = True) -> dict[str, int]:
         """Returns the digests of this shard's rows of the inputs."""
+        self._shard.hashed = hashed
         device = "cpu" if self._shard.xp is np else "gpu"
         self._ambient = {"method": order.settings.method, "device": device}
         with in_fp64(**self._ambient):

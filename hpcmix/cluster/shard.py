@@ -38,6 +38,8 @@ class Shard:
     xp: ModuleType
     """`numpy` or `cupy`."""
     exchange: Exchange
+    hashed: bool = True
+    """False if nothing will be stored."""
     digests: dict[str, int] = field(default_factory=dict)
     """Of the rows read of each input. They tell whether stored output is this job's."""
 
@@ -105,5 +107,6 @@ class Shard:
                 raise InputError(f"{label} has shape {shape}, but it must be a matrix")
             if stored.array.dtype.kind == "c" and real:
                 raise InputError(f"{label} is complex, but it must be real")
-            local, self.digests[name] = read_rows(label, stored, self.rows(shape[0]), self.xp)
+            rows = self.rows(shape[0])
+            local, self.digests[name] = read_rows(label, stored, rows, self.xp, self.hashed)
         return RowMatrix(self, local, shape[0])

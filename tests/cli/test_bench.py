@@ -4,6 +4,7 @@ import re
 import numpy as np
 import pytest
 
+from hpcmix.cli.bench.calls.kernels import contenders
 from hpcmix.cli.bench.cluster.scaling import share
 from tests.cli.test_commands import H, invoke
 
@@ -61,12 +62,25 @@ def test_a_faulty_option_is_refused_before_anything_is_timed(options, message):
     [
         (("--libraries", "--size", 32), ("einsum", "dask", "solve"), 3),
         (("--calls",), ("3x3 @", "Hermitian", "operator", "prqs", "n = 4", "n = 20"), 8),
-        (("--processes", "--size", 12), ("import", "run density"), 2),
+        (("--calls",), ("1e+05", "load .mat", "load .h5", "hotspot"), 12),
+        (("--processes", "--size", 12), ("import", "kernel", "run density"), 3),
     ],
 )
 def test_other_interfaces_are_timed(bench, suite, names, count):
     (rows,) = bench(*suite, *(word for name in names for word in ("--only", name)))[1].values()
     assert [row["speedup"] > 0 for row in rows] == [True] * count
+
+
+def test_each_kernel_does_what_its_plain_expression_does(xp):
+    for ours, plain in contenders(xp, 1001).values():
+        ours()
+        xp.testing.assert_allclose(ours.args[-1], plain(), 1e-6)
+
+
+def test_growth_is_that_of_time_and_of_peak_memory(bench):
+    (rows,) = bench("--growth", "--size", 100)[1].values()
+    assert [row["time"] > 0 for row in rows] == [True] * 6
+    assert rows[0]["MB"] == pytest.approx(8 * 316**2 / 1e6, rel=0.1)
 
 
 def test_jobs_are_timed_to_solution(bench):

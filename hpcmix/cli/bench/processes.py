@@ -14,6 +14,13 @@ from hpcmix.cli.bench.timing import Entry, Race
 from hpcmix.solvers.tight_binding import tight_binding
 
 _PRODUCT = "import {xp} as xp{more}; a = xp.random.rand({n}, {n}); float({call}(a, a.copy())[0, 0])"
+_KERNEL = """import {xp} as xp, numpy as np{more}
+x, out = xp.random.rand(2, 1000)
+def decay(i, x, out):
+    out[i] = x[i] * np.exp(-x[i])
+{call}
+float(out[0])
+"""
 _DENSITY = """import sys, h5py, {xp} as xp
 states = xp.linalg.eigh(xp.load(sys.argv[1]))[1][:, :{occupied}]
 with h5py.File("result.h5", "w") as file:
@@ -35,6 +42,12 @@ def _first_product(xp: ModuleType, n: int) -> Race:
     script = partial(_PRODUCT.format, xp=xp.__name__, n=n)
     ours = "-c", script(more=", hpcmix", call="hpcmix.matmul")
     return _pair(ours, xp.__name__, script(more="", call="xp.matmul"))
+
+
+def _first_kernel(xp: ModuleType) -> Race:
+    script = partial(_KERNEL.format, xp=xp.__name__)
+    ours = "-c", script(more=", hpcmix", call="hpcmix.kernel(decay)(x, out)")
+    return _pair(ours, xp.__name__, script(more="", call="decay(..., x, out)"))
 
 
 def _job(xp: ModuleType, n: int, workers: int) -> Race:
@@ -59,6 +72,7 @@ def process_entries(xp: ModuleType, sizes: Sequence[int]) -> list[Entry]:
         "import hpcmix": partial(_pair, ("-c", "import hpcmix"), "import numpy", "import numpy"),
         "hpcmix --help": partial(_pair, ("-m", "hpcmix", "--help"), "import numpy", "import numpy"),
         f"a first product, n = {product}": partial(_first_product, xp, product),
+        "a first kernel call": partial(_first_kernel, xp),
     }
     for n in sizes or ((100, 2500) if xp is np else (100, 12000)):
         races[f"hpcmix run density, n = {n}"] = partial(_job, xp, n, 0)

@@ -9,8 +9,9 @@ from types import ModuleType
 import numpy as np
 
 from hpcmix.cli.bench.balance.table import balance_rows
-from hpcmix.cli.bench.calls import call_entries
+from hpcmix.cli.bench.calls.table import call_entries
 from hpcmix.cli.bench.cluster.table import cluster_rows
+from hpcmix.cli.bench.growth import growth_rows
 from hpcmix.cli.bench.jobs.table import density_entry, job_entries
 from hpcmix.cli.bench.kernels.table import kernel_rows
 from hpcmix.cli.bench.libraries import library_entries
@@ -44,7 +45,7 @@ class Bench:
                 n = [*self.sizes, 1024 if xp is np else 16384][0]
                 return f'matmul at n = {n}, with bound="norm"', accuracy_entries(xp, n)
             case "calls":
-                return "Calls that nothing was tuned to", list(call_entries(xp))
+                return "Odd, small and awkward calls", call_entries(xp)
             case "processes":
                 return "Whole processes, beside a plain script", process_entries(xp, self.sizes)
             case "libraries":
@@ -62,6 +63,8 @@ class Bench:
                 return tuning_rows(self.only, self.seconds, self.exhaustive)
             case "cluster":
                 return cluster_rows(xp, self.sizes, self.only, self.seconds)
+            case "growth":
+                return growth_rows(xp, self.sizes, self.only)
             case "balance":
                 return balance_rows()
         return raced(xp, *self._races(xp, suite), self.only, self.seconds)

@@ -8,7 +8,8 @@ of float64 and of 32-bit integers must be 16-byte aligned. A Triton kernel's key
 compile-time constants and compiler options.
 """
 
-import hashlib
+import json
+import os
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -16,9 +17,9 @@ import numpy as np
 import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
-from triton.runtime.cache import get_cache_manager
 
 from hpcmix.core import nvrtc
+from hpcmix.core.cache import cached
 from hpcmix.core.devices import require_cupy
 
 _POINTERS = {
@@ -48,8 +49,7 @@ class CudaKernel:
 
 class Compiled(NamedTuple):
     name: str
-    cubin: str
-    """Its path in Triton's cache."""
+    cubin: bytes
     threads: int
     shared: int
     extras: tuple[int, ...]
@@ -79,19 +79,26 @@ def _by_triton(
     # Every kernel gives the same bits with or without fusion; it is only faster with it.
     options["enable_fp_fusion"] = True
     source = ASTSource(kernel, signature, values, aligned)
-    compiled = triton.compile(source, GPUTarget("cuda", capability, 32), options)
-    about = compiled.metadata
-    cubin = next(path for path in compiled.metadata_group.values() if path.endswith(".cubin"))
+
+    def make() -> bytes:
+        compiled = triton.compile(source, GPUTarget("cuda", capability, 32), options)
+        about = compiled.metadata
+        header = json.dumps([about.name, 32 * about.num_warps, about.shared])
+        return b"\n".join([header.encode(), compiled.asm["cubin"]])
+
+    # To look in its own cache, Triton would hash its whole installation, in every process.
+    settings = sorted(item for item in os.environ.items() if item[0].startswith("TRITON_"))
+    identity = f"{source.hash()} {capability} {options} {triton.__version__} {settings}"
+    header, _, cubin = cached("product", identity, make).partition(b"\n")
+    name, threads, shared = json.loads(header)
     # Triton appends two pointers, to scratch memory that none of these kernels uses.
-    return Compiled(about.name, cubin, 32 * about.num_warps, about.shared, (0, 0))
+    return Compiled(name, cubin, threads, shared, (0, 0))
 
 
 def _by_nvrtc(kernel: CudaKernel) -> Compiled:
-    key = f"{kernel.source} {kernel.architecture} {nvrtc.version()}"
-    cache, file = get_cache_manager(hashlib.sha256(key.encode()).hexdigest()), "kernel.cubin"
-    cubin = cache.get_file(file) or cache.put(
-        nvrtc.compiled(kernel.source, f"-arch={kernel.architecture}"), file
-    )
+    source, option = kernel.source, f"-arch={kernel.architecture}"
+    identity = f"{source} {option} {nvrtc.version()}"
+    cubin = cached("product", identity, lambda: nvrtc.compiled(source, option))
     return Compiled(kernel.name, cubin, kernel.threads, kernel.shared, ())
 
 
@@ -118,8 +125,11 @@ class CupyLauncher:
         key = (id(kernel), arguments[0].dtype, *constants.values())
         if (loaded := self._loaded.get(key)) is None:
             compiled = compile_kernel(kernel, self.capability, arguments, constants)
-            function = self._cupy.RawModule(path=compiled.cubin).get_function(compiled.name)
-            function.max_dynamic_shared_size_bytes = compiled.shared
+            module, driver = self._cupy.cuda.Module(), self._cupy.cuda.driver
+            module.load(compiled.cubin)
+            function = module.get_function(compiled.name)
+            limit = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            driver.funcSetAttribute(function.ptr, limit, compiled.shared)
             loaded = self._loaded[key] = function, compiled
         function, (_, _, threads, shared, extras) = loaded
         function((programs,), (threads,), arguments + extras, shared_mem=shared)

@@ -1,7 +1,5 @@
 """The kernels without a GPU: compiled for each architecture, and interpreted."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 
@@ -13,7 +11,7 @@ from hpcmix.products.span import span
 from tests.products.gpu.interpret import CHECKS
 from tests.support import python, succeeded
 
-pytest.importorskip("triton")
+triton = pytest.importorskip("triton")
 
 
 class Compiler:
@@ -21,23 +19,54 @@ class Compiler:
 
     processors = 1
 
-    def __init__(self, capability):
-        self.capability, self.code, self.shared = capability, {}, 0
+    def __init__(self, capability, ptx):
+        self.capability, self.ptx, self.code, self.shared = capability, ptx, {}, 0
 
     def __call__(self, kernel, programs, *arguments, **constants):
         from hpcmix.products.gpu.launch import CudaKernel, compile_kernel
 
         compiled = compile_kernel(kernel, self.capability, arguments, constants)
-        cubin, self.shared = Path(compiled.cubin), max(self.shared, compiled.shared)
-        assert cubin.read_bytes().startswith(b"\x7fELF")
+        self.shared = max(self.shared, compiled.shared)
+        assert compiled.cubin.startswith(b"\x7fELF")
         if isinstance(kernel, CudaKernel):
             code = kernel.source
             parameters = code.split(f"{compiled.name}(")[1].split(")")[0].count(",") + 1
         else:
-            code = cubin.with_suffix(".ptx").read_text()
+            code = self.ptx[compiled.cubin]
             parameters = code.split(".entry")[1].split(")")[0].count(".param")
         assert parameters == len(arguments) + len(compiled.extras)
         self.code[compiled.name] = code
+
+
+@pytest.fixture
+def ptx(tmp_path, monkeypatch):
+    """Of all that Triton is asked for, by its cubin."""
+    found, compile = {}, triton.compile
+
+    def watched(*arguments):
+        compiled = compile(*arguments)
+        found[compiled.asm["cubin"]] = compiled.asm["ptx"]
+        return compiled
+
+    monkeypatch.setenv("HPCMIX_CACHE", str(tmp_path))
+    monkeypatch.setattr(triton, "compile", watched)
+    return found
+
+
+def test_a_compiled_kernel_is_kept_for_its_types_constants_and_gpu(ptx):
+    from hpcmix.products.gpu.fp64 import mirror_lower
+    from hpcmix.products.gpu.launch import compile_kernel
+
+    def compiled(capability=90, n=1, size=16, warps=4):
+        constants = {"PARTS": 1, "SYMMETRY": 1, "SIZE": size, "num_warps": warps}
+        return compile_kernel(
+            mirror_lower, capability, (np.ones(1), np.ones(1, "i"), n, 1), constants
+        )
+
+    kinds = [compiled(), compiled(80), compiled(n=np.int32(1)), compiled(size=8), compiled(warps=2)]
+    assert len(ptx) == len(kinds)
+    ptx.clear()
+    assert (compiled(), ptx) == (kinds[0], {})
 
 
 @pytest.mark.parametrize(
@@ -50,10 +79,12 @@ class Compiler:
     ],
 )
 @np.errstate(all="ignore")  # nothing runs, so arrays hold anything
-def test_every_kernel_compiles_and_the_product_uses_int8_tensor_cores(capability, form, shared_kib):
+def test_every_kernel_compiles_and_the_product_uses_int8_tensor_cores(
+    capability, form, shared_kib, ptx
+):
     from hpcmix.products.gpu.stages import KernelStages
 
-    compiler, a = Compiler(capability), np.ones((4, 4), "dD"[form.parts - 1])
+    compiler, a = Compiler(capability, ptx), np.ones((4, 4), "dD"[form.parts - 1])
     stages = KernelStages(np, compiler)
     stage_results(stages, a, a.T, form)
     for other in (Crt(form.count, form.parts), Slices(8, form.parts), Halves(1, form.parts)):

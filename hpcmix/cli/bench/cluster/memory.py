@@ -11,12 +11,13 @@ import numpy as np
 
 import hpcmix
 from hpcmix.cli.bench.output import Row
+from hpcmix.cli.bench.peak import DevicePeak
 from hpcmix.cluster.workers import own_workers
 from hpcmix.core.devices import require_cupy
 from hpcmix.solvers.tight_binding import tight_binding
 
 _COUNTS = 1, 2, 4, 8
-_marks = {"resident": 0, "device": 0}
+_marks: dict[str, Any] = {}
 
 
 def _most_resident() -> int:
@@ -28,18 +29,12 @@ def _start_watching(device: str) -> None:
     import_module("hpcmix.cluster.actors")
     _marks["resident"] = _most_resident()
     if device == "gpu":
-        pool = require_cupy().get_default_memory_pool()
-
-        def allocate(size: int) -> Any:
-            memory = pool.malloc(size)
-            _marks["device"] = max(_marks["device"], pool.used_bytes())
-            return memory
-
-        require_cupy().cuda.set_allocator(allocate)
+        _marks["device"] = DevicePeak()
+        require_cupy().cuda.set_allocator(_marks["device"])
 
 
 def _peak(device: str) -> int:
-    return _marks["device"] if device == "gpu" else _most_resident() - _marks["resident"]
+    return int(_marks["device"].most if device == "gpu" else _most_resident() - _marks["resident"])
 
 
 def _measured(job: hpcmix.Job, count: int, device: str, folder: str) -> int:
