@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 
 from hpcmix.kernels.fused import fma
 from hpcmix.kernels.ir import WIDE_INT
@@ -24,12 +25,19 @@ class Operation(NamedTuple):
     reach: Callable[..., int] = lambda *_: WIDE_INT
     """Of an integer result, from its operands'."""
     ulps: int = 0
-    """The most by which CUDA and NumPy differ in FP64 and FP32."""
+    """The most by which either device is off in FP64 and FP32."""
     tests: bool = False
     """Whether the result is a truth value."""
     logical: bool = False
     rough: bool = False
     """Whether NumPy's own FP32 is accurate enough for it."""
+
+
+_ROUGH = "sin", "cos", "exp", "tanh"
+_SPECIAL: dict[str, Callable[..., Any]] = {
+    "erf": lambda x: scipy.special.erf(x),  # which is imported only then
+    "erfc": np.vectorize(math.erfc, otypes="d"),  # SciPy's loses three digits in its tail
+}
 
 
 def _largest(*reaches: int) -> int:
@@ -41,9 +49,9 @@ def _total(*reaches: int) -> int:
 
 
 def _function(name: str, cuda: str, ulps: int) -> tuple[str, Operation]:
-    numpy = getattr(np, name, None) or np.vectorize(getattr(math, name), otypes="d")
+    numpy = _SPECIAL.get(name) or getattr(np, name)
     operands = "{0}, {1}" if getattr(numpy, "nin", 1) == 2 else "{0}"
-    return name, Operation(numpy, f"{cuda}{{f}}({operands})", ulps=ulps)
+    return name, Operation(numpy, f"{cuda}{{f}}({operands})", ulps=ulps, rough=name in _ROUGH)
 
 
 def _comparison(name: str, sign: str) -> tuple[str, Operation]:

@@ -52,7 +52,9 @@ def test_real_operations_are_within_their_ulps(xp, random, name, format):
     if name.startswith("erf"):  # SciPy's lose digits in their tails
         function = np.vectorize(lambda x, _: getattr(math, name)(x))
     wanted = rounded(function(x.astype(inner), y.astype(inner)), format)
-    ulps = OPERATIONS[name].ulps if name in OPERATIONS and xp is not np else 0
+    rough = name == "erf" or (format != "fp64" and name in ("sin", "cos", "exp", "tanh"))
+    exact = xp is np and not rough
+    ulps = OPERATIONS[name].ulps if name in OPERATIONS and not exact else 0
     if not ulps:
         return same_numbers(found, wanted)
     same_numbers(np.isnan(found), np.isnan(wanted))

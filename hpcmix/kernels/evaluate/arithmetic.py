@@ -46,14 +46,18 @@ def converted(given: Any, type: str) -> Vector:
 
 
 def function_of(node: Node) -> Callable[..., Vector]:
-    """A function of the accurate policy is computed in FP64, and rounded once."""
+    """A function that is not `rough` is computed in FP64, and rounded once."""
     if node.op == "const":
         return partial(converted, node.data, node.type)
     if node.op == "cast":
         return partial(converted, type=node.type)
     operation, type = OPERATIONS[node.op], node.type
     function = operation.numpy
-    if not operation.ulps or operation.rough or type in ("int", "real", "fp64"):
+    if (
+        not operation.ulps
+        or type in ("int", "real", "fp64")
+        or (operation.rough and type == "fp32")
+    ):
         return function
     if isinstance(function, np.vectorize):  # SciPy's loses only digits that are rounded away
         function = getattr(scipy.special, node.op)
