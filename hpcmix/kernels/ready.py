@@ -8,7 +8,8 @@ from hpcmix.core.split import Split
 from hpcmix.kernels.arguments import HOST, describe, layouts_of, values_of
 from hpcmix.kernels.binding import Binding
 from hpcmix.kernels.blocks import blocks_by_format
-from hpcmix.kernels.cuda.launch import Launch, launcher, side_by_side
+from hpcmix.kernels.cuda.launch import Launch, launcher
+from hpcmix.kernels.cuda.streams import side_by_side
 from hpcmix.kernels.cuda.variant import Tiling
 from hpcmix.kernels.evaluate.launch import Evaluation
 from hpcmix.kernels.lower import lowered

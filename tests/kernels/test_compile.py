@@ -13,7 +13,7 @@ from hpcmix.core import nvrtc
 from hpcmix.core.cache import cached
 from hpcmix.core.formats import DTYPES
 from hpcmix.kernels.arguments import layouts_of
-from hpcmix.kernels.cuda.launch import cubin, options
+from hpcmix.kernels.cuda.compiling import cubin, options
 from hpcmix.kernels.cuda.source import cuda_source
 from hpcmix.kernels.cuda.variant import Tiling, variant_for
 from tests.kernels.support import applying

@@ -96,7 +96,7 @@ def test_the_record_counts_operations():
 def test_a_new_split_or_scalar_compiles_nothing(monkeypatch):
     cp = require_cupy()
     formats_used(cp, same.using(Split(fp32=0.3, fp16=0.3)), 99 * BLOCK)
-    monkeypatch.setattr("hpcmix.kernels.cuda.launch.cubin", pytest.fail)
+    monkeypatch.setattr("hpcmix.kernels.cuda.compiling.cubin", pytest.fail)
     split = Split(fp32=0.1, fp16=0.6, order="scattered")
     assert formats_used(cp, same.using(split), 90 * BLOCK).count("fp16") == 54
 

@@ -20,7 +20,7 @@ from hpcmix.kernels.arguments import HOST
 from hpcmix.kernels.binding import Binding
 from hpcmix.kernels.calling import Site
 from hpcmix.kernels.cuda.graphs import Chain
-from hpcmix.kernels.cuda.launch import side_stream
+from hpcmix.kernels.cuda.streams import side_stream
 from hpcmix.kernels.moving import copied, restore, zeros
 from hpcmix.kernels.program import Program
 from hpcmix.kernels.ready import Stage

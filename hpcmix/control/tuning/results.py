@@ -10,7 +10,8 @@ from hpcmix.control.tuning.estimate import GROUPS, Estimate, is_abrupt, rows_nee
 from hpcmix.core.arrays import Array, ceil_div
 from hpcmix.kernels.arguments import HOST
 from hpcmix.kernels.binding import Binding
-from hpcmix.kernels.cuda.launch import Launch, side_by_side
+from hpcmix.kernels.cuda.launch import Launch
+from hpcmix.kernels.cuda.streams import side_by_side
 from hpcmix.kernels.cuda.variant import Tiling
 from hpcmix.kernels.program import Program
 

@@ -1,7 +1,6 @@
-"""Compiling a kernel's CUDA, and launching it through CuPy in the current stream."""
+"""Launching a kernel through CuPy, in the current stream."""
 
 import struct
-import threading
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 from operator import itemgetter
@@ -9,15 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from hpcmix.core import nvrtc
 from hpcmix.core.arrays import Array, ceil_div
-from hpcmix.core.cache import cached
 from hpcmix.core.devices import require_cupy
 from hpcmix.core.errors import DeviceError, InputError
 from hpcmix.core.formats import BYTES
 from hpcmix.core.split import BLOCK
 from hpcmix.kernels.binding import Binding
 from hpcmix.kernels.blocks import Blocks
+from hpcmix.kernels.cuda.compiling import loaded
 from hpcmix.kernels.cuda.prelude import LOOKAHEAD
 from hpcmix.kernels.cuda.source import SHARE, cuda_source, entry_point, geometry
 from hpcmix.kernels.cuda.tables import MOST_INDICES
@@ -32,25 +30,6 @@ Launch = Callable[[Sequence[Any]], None]
 
 _OLDEST, _OLDEST_WITH_BYTES = 80, 89
 _WAVES, _INDICES_AN_ENTRY = 2, 2  # of thread blocks that have tables to clear and add up
-
-
-def options(capability: int) -> tuple[str, ...]:
-    """Lowering has fused what is to be fused."""
-    return f"-arch=sm_{capability}", "-std=c++17", "--fmad=false"
-
-
-def cubin(source: str, capability: int) -> bytes:
-    identity = f"{source} {options(capability)} {nvrtc.version()}"
-    return cached("kernel", identity, lambda: nvrtc.compiled(source, *options(capability)))
-
-
-@cache  # unloading one could pull it from under a stream or a graph
-def _function(source: str, name: str, device: int) -> Any:
-    cuda = require_cupy().cuda
-    module = cuda.Module()
-    module.load(cubin(source, int(cuda.Device(device).compute_capability)))
-    return module.get_function(name)
-
 
 _captured: dict[int, Array] = {}
 """The lists that CUDA graphs may read at any later time."""
@@ -95,9 +74,7 @@ class Launcher:
         program, arrays = lowered.program, {at: each for at, each in enumerate(layouts) if each}
         _check(lowered, arrays, device)
         self._variant = variant_for(lowered, layouts, tiling)
-        self._function = _function(
-            cuda_source(lowered, self._variant), entry_point(program), device
-        )
+        self._function = loaded(cuda_source(lowered, self._variant), entry_point(program), device)
         self._lowered, self._device = lowered, device
         self._geometry = [value for _, value in geometry(program, arrays)]
         codes = [struct_code(node) for node in lowered.uniforms]
@@ -136,32 +113,3 @@ class Launcher:
 
 
 launcher = lru_cache(256)(Launcher)
-
-
-_own = threading.local()
-
-
-def side_stream(device: int, number: int, priority: int = 0) -> Any:
-    """Of the current device. It is this thread's, since a capture may take it over."""
-    streams, key = vars(_own), f"{device} {number} {priority}"
-    if key not in streams:
-        streams[key] = require_cupy().cuda.Stream(non_blocking=True, priority=priority)
-    return streams[key]
-
-
-def side_by_side(launches: list[Launch], device: int) -> Launch:
-    """Slow thread blocks leave much of a GPU idle as a launch ends, unless others can fill in."""
-    cuda = require_cupy().cuda
-
-    def launch(arguments: Sequence[Any]) -> None:
-        current = cuda.get_current_stream()
-        forked = current.record(cuda.Event(disable_timing=True))
-        launches[0](arguments)
-        for number, other in enumerate(launches[1:]):
-            side = side_stream(device, number)
-            side.wait_event(forked)
-            with side:
-                other(arguments)
-            current.wait_event(side.record(cuda.Event(disable_timing=True)))
-
-    return launch
