@@ -1,7 +1,6 @@
 """The commands and their options. Each imports what it needs when it runs, to keep --help quick."""
 
 import os
-import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,8 +9,9 @@ from typing import Annotated, Any
 import typer
 
 import hpcmix
+from hpcmix.cli.overrides import overrides
 from hpcmix.cluster.world import launcher_rank
-from hpcmix.core.errors import HpcmixError, InputError, LaunchError, Stopped
+from hpcmix.core.errors import HpcmixError, LaunchError, Stopped
 
 app = typer.Typer(
     help="State the accuracy a result needs, and get the fastest arithmetic that delivers it.",
@@ -49,19 +49,6 @@ def _reported() -> Iterator[None]:
         raise typer.Exit(os.EX_TEMPFAIL) from stopped
 
 
-def _assignment(text: str) -> tuple[str, Any]:
-    """KEY=VALUE. A value that is not TOML is a string, so that paths need no quotes."""
-    key, equals, value = (part.strip() for part in text.partition("="))
-    if not (key and equals):
-        raise InputError(f"--set {text!r} must have the form KEY=VALUE")
-    if key in ("out", "workers", "client", "communicator", "progress", "replay"):
-        raise InputError(f"--set {key}: that is not a key of a job file; see hpcmix run --help")
-    try:
-        return key, tomllib.loads(f"value = {value}")["value"]
-    except tomllib.TOMLDecodeError:
-        return key, value
-
-
 JobName = Annotated[
     str,
     typer.Argument(help="A TOML job file; density, eigs, hotspot or nbody; or file.py:Class."),
@@ -95,10 +82,10 @@ def run(
     from hpcmix.cli.summary import summary
 
     with _reported():
-        overrides = dict(map(_assignment, assignments or []))
+        given = overrides(assignments or [])
         with progress_display(shown=launcher_rank() == 0) as show:
             result = hpcmix.run(
-                job, out=out, workers=workers, progress=show, replay=replay, **overrides
+                job, out=out, workers=workers, progress=show, replay=replay, **given
             )
         if launcher_rank() == 0:
             typer.echo(summary(result))
@@ -130,10 +117,8 @@ def submit(
     named = {"--nodes": nodes, "--gpus-per-node": gpus_per_node, "--time": time}
     words = [f"{name}={value}" for name, value in named.items() if value is not None]
     with _reported():
-        texts = assignments or []
         choices = {"rank_per_gpu": rank_per_gpu, "workers": workers, "requeues": requeues}
-        overrides = dict(map(_assignment, texts))
-        batch = batch_for(job, out, (texts, overrides), words + context.args, **choices)
+        batch = batch_for(job, out, assignments or [], words + context.args, **choices)
         typer.echo(os.fsencode(batch.script() if dry_run else submit(batch)), nl=False)
 
 

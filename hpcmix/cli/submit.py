@@ -2,10 +2,11 @@
 
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from hpcmix.cli.overrides import overrides
 from hpcmix.cluster.batch import OPENING, Batch, read_options
 from hpcmix.cluster.directory import Directory
 from hpcmix.cluster.files import writing
@@ -23,16 +24,12 @@ def python_module(name: str) -> list[str]:
 
 
 def batch_for(
-    job: str,
-    out: Path | None,
-    assignments: tuple[Sequence[str], Mapping[str, Any]],
-    words: Sequence[str],
-    **choices: Any,
+    job: str, out: Path | None, assignments: Sequence[str], words: Sequence[str], **choices: Any
 ) -> Batch:
-    """`assignments` are the texts of --set, and what they mean. `words` are for sbatch."""
+    """`assignments` are the texts of --set, and `words` are for sbatch."""
     if job.startswith("-"):
         raise InputError(f"JOB must come before {job}, and sbatch's other options")
-    order, options = read_order(job, assignments[1]), read_options(words)
+    order, options = read_order(job, overrides(assignments)), read_options(words)
     if "--dependency" not in dict(options):  # or else another job may make the inputs
         for name in order.job.sources():
             if isinstance(source := getattr(order.job, name), str):
@@ -40,7 +37,7 @@ def batch_for(
     out = Path(out or default_directory(order)).expanduser().absolute()
     Directory(out).require_settings(order)
     command = [[*python_module("hpcmix"), "run", job], ["--out", str(out)]]
-    command += [["--set", text] for text in assignments[0]]
+    command += [["--set", text] for text in assignments]
     command += [["--workers", str(choices["workers"])]] * bool(choices["workers"])
     mpi = mpi_protocol(mpi_library())
     return Batch(order.label, command, Path.cwd(), out, options, mpi=mpi, **choices)

@@ -138,11 +138,8 @@ class Job(Checked, ABC):
     @classmethod
     def sources(cls) -> set[str]:
         """The names of the parameters of type `Source`."""
-        marks = {
-            name: (field.metadata, field.annotation) for name, field in cls.model_fields.items()
-        }
         return {
             name
-            for name, (metadata, annotation) in marks.items()
-            if PlainValidator(_source) in metadata or Source in get_args(annotation)
+            for name, field in cls.model_fields.items()
+            if PlainValidator(_source) in field.metadata or Source in get_args(field.annotation)
         }
