@@ -18,6 +18,7 @@ app = typer.Typer(
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # Typer's tables give every flag a <bool>, as if it took a value
 )
 
 
@@ -51,7 +52,9 @@ def _reported() -> Iterator[None]:
 
 JobName = Annotated[
     str,
-    typer.Argument(help="A TOML job file; density, eigs, hotspot or nbody; or file.py:Class."),
+    typer.Argument(
+        metavar="JOB", help="A TOML job file; density, eigs, hotspot or nbody; or file.py:Class."
+    ),
 ]
 Out = Annotated[
     Path | None,
@@ -124,7 +127,7 @@ def submit(
 
 @app.command()
 def doctor() -> None:
-    """Check the GPU, Triton, NCCL, Dask, MPI and Slurm, and say how to mend what is wrong."""
+    """Check the GPU, Triton, NCCL, Dask, MPI and Slurm. Says how to mend what is wrong."""
     from hpcmix.cli.doctor.visit import findings
 
     failed = False
@@ -142,7 +145,10 @@ def report(
         typer.Option(metavar="FILE", help="The page to write.", show_default="DIR/report.html"),
     ] = None,
 ) -> None:
-    """Write one HTML page of a run's precision, error, speed and balance. It may still be going."""
+    """Write one HTML page about a run, finished or not.
+
+    It shows the run's precision, error, speed and balance.
+    """
     from hpcmix.cli.report.page import write_report
 
     with _reported():
@@ -151,7 +157,7 @@ def report(
 
 
 def _suite(name: str, help: str) -> Any:
-    return typer.Option(f"--{name}", help=help, rich_help_panel="Suites")
+    return typer.Option(f"--{name}", help=f"Suite: {help}")
 
 
 @app.command()
@@ -160,16 +166,18 @@ def bench(
     products: Annotated[bool, _suite("products", "matmul. This is the default.")] = False,
     accuracy: Annotated[bool, _suite("accuracy", "matmul, from tight rtols to loose.")] = False,
     libraries: Annotated[bool, _suite("libraries", "einsum, solve and others' arrays.")] = False,
-    calls: Annotated[bool, _suite("calls", "Odd, small and awkward calls.")] = False,
-    processes: Annotated[bool, _suite("processes", "Cold starts and whole commands.")] = False,
-    kernels: Annotated[bool, _suite("kernels", "Nine kernels. It needs a GPU.")] = False,
-    tuning: Annotated[bool, _suite("tuning", "Six tuned kernels. It needs a GPU.")] = False,
+    calls: Annotated[bool, _suite("calls", "odd, small and awkward calls.")] = False,
+    processes: Annotated[bool, _suite("processes", "cold starts and whole commands.")] = False,
+    kernels: Annotated[bool, _suite("kernels", "nine kernels. It needs a GPU.")] = False,
+    tuning: Annotated[bool, _suite("tuning", "six tuned kernels. It needs a GPU.")] = False,
     jobs: Annotated[bool, _suite("jobs", "eigs, density and nbody, to solution.")] = False,
-    balance: Annotated[bool, _suite("balance", "The controller, on unequal ranks.")] = False,
-    cluster: Annotated[bool, _suite("cluster", "Checkpoints, memory and scaling.")] = False,
+    balance: Annotated[bool, _suite("balance", "the controller, on unequal ranks.")] = False,
+    cluster: Annotated[bool, _suite("cluster", "checkpoints, memory and scaling.")] = False,
     size: Annotated[
         list[int] | None,
-        typer.Option(min=1, help="A size of matrix; repeatable.", show_default="by device"),
+        typer.Option(
+            min=1, metavar="N", help="A matrix size; repeatable.", show_default="by device"
+        ),
     ] = None,
     only: Annotated[
         list[str] | None,
@@ -179,12 +187,15 @@ def bench(
         bool, typer.Option("--exhaustive", help="With --tuning, time every variant too.")
     ] = False,
     hamiltonian: Annotated[
-        str | None, typer.Option(help="The input for density.", show_default="tight binding")
+        str | None,
+        typer.Option(metavar="FILE", help="The input for density.", show_default="tight binding"),
     ] = None,
     occupied: Annotated[
-        int | None, typer.Option(help="Its occupied states.", show_default="half")
+        int | None, typer.Option(metavar="N", help="Its occupied states.", show_default="half")
     ] = None,
-    seconds: Annotated[float, typer.Option(min=0, help="How long to time each contender.")] = 2.0,
+    seconds: Annotated[
+        float, typer.Option(min=0, metavar="S", help="How long to time each contender.")
+    ] = 2.0,
     json: Annotated[
         Path | None, typer.Option(metavar="FILE", dir_okay=False, help="Store the figures too.")
     ] = None,

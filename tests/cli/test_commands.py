@@ -55,6 +55,13 @@ def faulty(folder, message):
     return "run", job_file(folder, settings='device = "cpu"', **parameters), "--out", folder / "out"
 
 
+@pytest.mark.parametrize("name", ["", "run", "submit", "doctor", "report", "bench"])
+def test_help_is_whole_and_gives_options_no_python_types(name):
+    said = invoke(*name.split(), "--help").stdout
+    assert "Show this message" in said
+    assert not re.search(r"--\S+ +<|\w\.\.\.", said)
+
+
 @pytest.mark.parametrize("message", FAULTS)
 def test_bad_input_gives_its_cause(tmp_path, message):
     done = invoke(*faulty(tmp_path, message))
