@@ -109,11 +109,23 @@ class _Lives:
 
     def __init__(self) -> None:
         nannies, exits = self._nannies, self._exits = list[Any](), list[int]()
+        spawn_errors = self._spawn_errors = list[OSError]()
 
         class Once(Nanny):  # type: ignore[misc]
             async def instantiate(self) -> Any:
                 nannies.append(self)
-                return await super().instantiate()
+                try:
+                    return await super().instantiate()
+                except AttributeError as error:  # from terminating what it could not spawn
+                    if isinstance(error.__context__, OSError):
+                        spawn_errors.append(error.__context__)
+                    raise
+
+            async def kill(self, *arguments: Any, **options: Any) -> None:
+                """With no process to kill, Dask would fail here, and then never finish closing."""
+                worker = self.process
+                if not (worker and worker.status == Status.starting and worker.running.is_set()):
+                    await super().kill(*arguments, **options)
 
             def _on_worker_exit_sync(self, exitcode: int) -> None:
                 exits.append(exitcode)
@@ -130,6 +142,9 @@ class _Lives:
         # SIGTERM is how Dask ends a worker that has raised an error.
         if self._exits and 0 < (number := -self._exits[0]) != signal.SIGTERM:
             return WorkerLostError(f"a Dask worker was killed by signal {number} as it started")
+        cause = next(iter(self._spawn_errors), cause)
+        if isinstance(cause, BrokenPipeError):
+            return WorkerLostError("a Dask worker was killed as it started")
         guard = 'A script that starts them must call hpcmix.run under `if __name__ == "__main__":`'
         advice = f". {guard}" if self._exits[:1] == [1] else ""
         return ClusterError(f"Dask workers did not start: {cause}{advice}")

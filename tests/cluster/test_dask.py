@@ -1,8 +1,10 @@
 """Private clusters, the scripts in jobs/, and workers that die."""
 
+import errno
 import logging
-import multiprocessing
+import multiprocessing.util
 import os
+import re
 import signal
 from contextlib import ExitStack
 
@@ -12,6 +14,8 @@ from distributed import Client, LocalCluster, Security
 
 import hpcmix
 from hpcmix.cluster.result import read_result
+from hpcmix.cluster.workers import own_workers
+from hpcmix.core.errors import WorkerLostError
 from tests.cluster.kills import LONGEST_HANG
 from tests.cluster.trials import TOLERANCE, Trial
 from tests.support import ROOT, python, started, succeeded, until
@@ -160,8 +164,33 @@ def test_workers_start_on_one_core_and_again_if_one_is_killed_as_it_starts(tmp_p
     with started(*arguments, under=("taskset", "-c", str(core)), env=trial.mark) as process:
         until(trial.workers)[0].kill()
         stderr = process.communicate(timeout=200)[1]
-    assert (process.returncode, stderr.count("killed by signal 9 as it started")) == (0, 1), stderr
+    losses = re.findall("killed (by signal 9 )?as it started", stderr)
+    assert (process.returncode, len(losses)) == (0, 1), stderr
     assert trial.error() <= TOLERANCE
+
+
+@pytest.mark.timeout(60)
+@pytest.mark.parametrize(
+    ("fate", "message"), [("killed", "killed as it started"), ("refused", "start: .* no room")]
+)
+def test_a_worker_that_never_gets_its_orders_is_not_waited_for(monkeypatch, fate, message):
+    spawn, fates = multiprocessing.util.spawnv_passfds, [None, fate]
+
+    def spawning(path, arguments, descriptors):
+        mine = "--multiprocessing-fork" in arguments and fates.pop()
+        if mine == "refused":
+            raise OSError(errno.EAGAIN, "no room")
+        child = spawn(path, arguments, descriptors)
+        if mine:
+            os.kill(child, signal.SIGKILL)
+            os.waitpid(child, 0)
+        return child
+
+    monkeypatch.setattr(multiprocessing.util, "spawnv_passfds", spawning)
+    with pytest.raises(hpcmix.ClusterError, match=message) as caught, own_workers((), 2):
+        pass
+    assert isinstance(caught.value, WorkerLostError) == (fate == "killed")
+    assert not multiprocessing.active_children()
 
 
 def test_a_script_with_no_main_guard_is_told_so(tmp_path):
