@@ -17,7 +17,9 @@ run: .venv/with-mpich
 bench: .venv/with-mpich
 	$(BIN)/hpcmix bench
 
+# The tests start hundreds of processes. Under PYTHONDONTWRITEBYTECODE each would compile hpcmix.
 test: .venv/with-test
+	$(BIN)/python -m compileall -q hpcmix
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n $(WORKERS) --maxprocesses 4 --dist worksteal
 
 test-gpu: .venv/with-test
