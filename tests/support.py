@@ -19,6 +19,13 @@ U = 2.0**-53
 
 # Left alone, MPICH's transports listen on the machine's network address.
 _ON_THIS_MACHINE = {"UCX_TLS": "self,sm", "FI_TCP_IFACE": "lo", "FI_SOCKETS_IFACE": "lo"}
+# Ranks outnumber the cores, so one that spins holds up the one that it waits for.
+_NO_SPINNING = {
+    "MPIR_CVAR_CH4_PROGRESS_THROTTLE": "1",
+    "MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT": "64",
+}
+# gforker spins for up to 2 s if the ranks' output ends before it has reaped them all.
+_OPEN_UNTIL_REAPED = "sh", "-c", '(env -i tail --pid=$$ -s 0.05 -f /dev/null &); exec "$@"', "sh"
 
 
 def _as_integers(matrix):
@@ -103,14 +110,14 @@ def mpiexec(ranks):
     if ranks == 1:
         return []
     if gforker := shutil.which("mpiexec.gforker", path=Path(sys.executable).parent):
-        return [gforker, "-n", str(ranks)]
+        return [gforker, "-n", str(ranks), *_OPEN_UNTIL_REAPED]
     options = "--allow-run-as-root --oversubscribe --bind-to none --mca btl self,vader"
     return ["mpiexec", *options.split(), "--mca", "oob_tcp_if_include", "lo", "-n", str(ranks)]
 
 
 def environment(more=None):
     path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
-    return os.environ | _ON_THIS_MACHINE | {"PYTHONPATH": path} | (more or {})
+    return os.environ | _ON_THIS_MACHINE | _NO_SPINNING | {"PYTHONPATH": path} | (more or {})
 
 
 def until(condition, seconds=90):
