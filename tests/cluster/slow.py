@@ -11,11 +11,14 @@ class _Slow(hpcmix.Job):
     """Each step takes `pause` seconds longer, which may differ on resuming."""
 
     pause: float = Field(0, exclude=True)
+    hurries: bool = Field(False, exclude=True)
+    """Whether a resumed run does without the pause."""
 
     def solver(self, shard, tolerance):
         solver = super().solver(shard, tolerance)
-        step = solver.step
-        solver.step = lambda: time.sleep(self.pause) or step()
+        begin, step, pauses = solver.begin, solver.step, [0 if self.hurries else self.pause]
+        solver.begin = lambda: pauses.append(self.pause) or begin()
+        solver.step = lambda: time.sleep(pauses[-1]) or step()
         return solver
 
 

@@ -67,7 +67,7 @@ def test_a_run_goes_on_with_the_workers_that_remain_or_replace_one(
     tmp_path, caplog, monkeypatch, device, replaced
 ):
     monkeypatch.setenv("NCCL_SOCKET_IFNAME", "lo")
-    trial = Trial.made(tmp_path, settings=OFTEN, pause=0.01)
+    trial = Trial.brief(tmp_path, OFTEN)
     with private(3) as client:
         if not replaced:
             for nanny in client.cluster.workers.values():
@@ -103,7 +103,7 @@ def test_the_local_script_runs(tmp_path):
 
 def test_the_local_script_runs_on_stand_in_gpus_and_saves_at_ctrl_c(tmp_path):
     pytest.importorskip("dask_cuda")
-    trial = Trial.made(tmp_path, pause=0.01)
+    trial = Trial.brief(tmp_path)
     arguments = ROOT / "jobs" / "dask_local.py", trial.job, "--out", trial.out
     env = {"DASK_CUDA_TEST_DISABLE_DEVICE_SPECIFIC": "1", "DASK_CUDA_TEST_SINGLE_GPU": "1"}
     env |= {"CUDA_VISIBLE_DEVICES": "0"}
@@ -139,7 +139,7 @@ def existing(tmp_path):
 @pytest.mark.parametrize("victim", ["worker", "scheduler"])
 def test_the_script_for_an_existing_scheduler_meets_a_death(tmp_path, existing, victim):
     members, options = existing
-    trial = Trial.made(tmp_path, settings=OFTEN + "\nwait_seconds=2", pause=0.01)
+    trial = Trial.brief(tmp_path, OFTEN + "\nwait_seconds=2")
     arguments = ROOT / "jobs" / "dask_existing.py", trial.job, *options, "--out", trial.out
     with started(*arguments) as process:
         until(lambda: trial.checkpoints)

@@ -37,10 +37,10 @@ def _eigs(random):
     return {"matrix": matrix, "count": 5}, lambda file: eigenpair_error(matrix, file)
 
 
-def _hotspot(random):
+def _hotspot(random, steps=4000):
     temperature, power = chip(random, 64, 40)
-    given = {"temperature": temperature, "power": power, "steps": 4000}
-    wanted = rodinia(temperature, power, 4000)
+    given = {"temperature": temperature, "power": power, "steps": steps}
+    wanted = rodinia(temperature, power, steps)
     return given, lambda file: relative_error(file["temperature"][()], wanted)
 
 
@@ -57,6 +57,14 @@ class Trial:
     def made(cls, folder, kind="Hotspot", settings='device = "cpu"', pause=0.03, seed=0):
         given, error = KINDS[kind](np.random.default_rng(seed))
         job = job_file(folder, f"tests.cluster.slow:Slow{kind}", settings, pause=pause, **given)
+        return cls(job, folder / "out", error)
+
+    @classmethod
+    def brief(cls, folder, settings='device = "cpu"', pause=0.1):
+        """Some 60 steps, which are slow only until they are first interrupted."""
+        given, error = _hotspot(np.random.default_rng(0), steps=1000)
+        given |= {"pause": pause, "hurries": "true"}
+        job = job_file(folder, "tests.cluster.slow:SlowHotspot", settings, **given)
         return cls(job, folder / "out", error)
 
     @property

@@ -21,13 +21,31 @@ def log_of(trial, job):
     return (trial.out / f"slurm-{job}.out").read_text()
 
 
+def test_a_job_ends_when_a_rank_is_killed(slurm, tmp_path):
+    trial = Trial.made(tmp_path, pause=0.2)
+    job = submit(slurm, trial, "--nodes", 2, env=trial.mark)
+    trial.wait_for_a_round()
+    trial.ranks()[-1].kill()
+    assert slurm.outcome(job) in ("FAILED", "CANCELLED")
+    assert "First task exited 10s ago" in log_of(trial, job)
+    assert not trial.processes()
+
+
+def test_a_launch_that_leaves_each_task_alone_is_caught(slurm, tmp_path):
+    trial = Trial.made(tmp_path)
+    job = submit(slurm, trial, "--nodes", 2, env={"SLURM_MPI_TYPE": "none"})
+    assert slurm.outcome(job) == "FAILED"
+    assert "started 2 tasks, but MPI sees 1" in log_of(trial, job)
+    assert not trial.logged()
+
+
+# Slurm looks at time limits every 30 s from its start. The tests above use some of that wait.
 def test_a_job_is_warned_of_its_time_limit_saves_and_is_requeued(slurm, tmp_path):
-    trial = Trial.made(tmp_path, pause=0.3)
+    trial = Trial.brief(tmp_path, pause=1.2)
     options = "--nodes", 2, "--workers", 1, "--time", "10:00", "--signal=USR1@300"
     job = submit(slurm, trial, *options, env=trial.mark)
     trial.wait_for_a_round()
-    trial.job.write_text(trial.job.read_text().replace("pause = 0.3", "pause = 0"))
-    slurm("scontrol", "update", f"job={job}", "TimeLimit=4:00")  # Slurm looks every 30 s
+    slurm("scontrol", "update", f"job={job}", "TimeLimit=4:00")
     until(lambda: slurm.field(job, "State") == "PENDING")
     slurm("scontrol", "update", f"job={job}", "TimeLimit=10:00")
     slurm.hurry(job, restarts=1)
@@ -36,20 +54,10 @@ def test_a_job_is_warned_of_its_time_limit_saves_and_is_requeued(slurm, tmp_path
     saved = re.search(r"stopped by SIGUSR1, with a checkpoint after step (\d+)", log_of(trial, job))
     result = read_result(trial.out / "result.h5")
     assert (result.resumed_at, result.shards) == (int(saved[1]), 2)
-    whole = hpcmix.run(trial.job, out=tmp_path / "whole")
+    whole = hpcmix.run(trial.job, out=tmp_path / "whole", pause=0)
     assert relative_error(result["temperature"], whole["temperature"]) <= TOLERANCE
     assert trial.error() <= TOLERANCE
     assert "Traceback" not in log_of(trial, job)
-    assert not trial.processes()
-
-
-def test_a_job_ends_when_a_rank_is_killed(slurm, tmp_path):
-    trial = Trial.made(tmp_path, pause=0.2)
-    job = submit(slurm, trial, "--nodes", 2, env=trial.mark)
-    trial.wait_for_a_round()
-    trial.ranks()[-1].kill()
-    assert slurm.outcome(job) in ("FAILED", "CANCELLED")
-    assert "First task exited 10s ago" in log_of(trial, job)
     assert not trial.processes()
 
 
@@ -91,14 +99,6 @@ def test_the_ready_scripts_run(slurm, tmp_path, each, ranks):
     assert read_result(trial.out / "result.h5").shards == ranks
     assert trial.error() <= TOLERANCE
     assert "gave this job GPUs, but it runs on the CPU" in next(tmp_path.glob("*.out")).read_text()
-
-
-def test_a_launch_that_leaves_each_task_alone_is_caught(slurm, tmp_path):
-    trial = Trial.made(tmp_path)
-    job = submit(slurm, trial, "--nodes", 2, env={"SLURM_MPI_TYPE": "none"})
-    assert slurm.outcome(job) == "FAILED"
-    assert "started 2 tasks, but MPI sees 1" in log_of(trial, job)
-    assert not trial.logged()
 
 
 def test_names_and_paths_stay_text(slurm, tmp_path):

@@ -13,7 +13,7 @@ def script(trial, *options):
 
 
 def test_a_private_cluster_of_jobs_goes_on_after_one_is_cancelled(slurm, tmp_path):
-    trial = Trial.made(tmp_path, settings='device = "cpu"\ncheckpoint_seconds = 0.5')
+    trial = Trial.brief(tmp_path, 'device = "cpu"\ncheckpoint_seconds = 0.5', pause=0.2)
     with slurm.start(*script(trial), cwd=tmp_path, env=trial.mark) as process:
         until(lambda: trial.checkpoints or process.poll())
         keys = list(tmp_path.glob(".dask-jobqueue*"))
@@ -37,7 +37,7 @@ def test_a_private_cluster_of_jobs_goes_on_after_one_is_cancelled(slurm, tmp_pat
 
 def test_a_job_that_ends_before_a_worker_joins_leaves_nothing_behind(slurm, tmp_path):
     trial = Trial.made(tmp_path, "Density", pause=0)
-    options = "--workers", 3, "--sbatch=--exclusive", "--wait", 20
+    options = "--workers", 3, "--sbatch=--exclusive", "--wait", 14
     slurm(*script(trial, *options), cwd=tmp_path, env=trial.mark)
     assert read_result(trial.out / "result.h5").shards < 3
     assert trial.error() <= TOLERANCE
