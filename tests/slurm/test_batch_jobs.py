@@ -31,15 +31,7 @@ def test_a_job_ends_when_a_rank_is_killed(slurm, tmp_path):
     assert not trial.processes()
 
 
-def test_a_launch_that_leaves_each_task_alone_is_caught(slurm, tmp_path):
-    trial = Trial.made(tmp_path)
-    job = submit(slurm, trial, "--nodes", 2, env={"SLURM_MPI_TYPE": "none"})
-    assert slurm.outcome(job) == "FAILED"
-    assert "started 2 tasks, but MPI sees 1" in log_of(trial, job)
-    assert not trial.logged()
-
-
-# Slurm looks at time limits every 30 s from its start. The tests above use some of that wait.
+# Slurm looks at time limits every 30 s from its start. The test above uses some of that wait.
 def test_a_job_is_warned_of_its_time_limit_saves_and_is_requeued(slurm, tmp_path):
     trial = Trial.brief(tmp_path, pause=1.2)
     options = "--nodes", 2, "--workers", 1, "--time", "10:00", "--signal=USR1@300"
@@ -99,6 +91,14 @@ def test_the_ready_scripts_run(slurm, tmp_path, each, ranks):
     assert read_result(trial.out / "result.h5").shards == ranks
     assert trial.error() <= TOLERANCE
     assert "gave this job GPUs, but it runs on the CPU" in next(tmp_path.glob("*.out")).read_text()
+
+
+def test_a_launch_that_leaves_each_task_alone_is_caught(slurm, tmp_path):
+    trial = Trial.made(tmp_path)
+    job = submit(slurm, trial, "--nodes", 2, env={"SLURM_MPI_TYPE": "none"})
+    assert slurm.outcome(job) == "FAILED"
+    assert "started 2 tasks, but MPI sees 1" in log_of(trial, job)
+    assert not trial.logged()
 
 
 def test_names_and_paths_stay_text(slurm, tmp_path):

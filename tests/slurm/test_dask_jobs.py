@@ -14,7 +14,8 @@ def script(trial, *options):
 
 def test_a_private_cluster_of_jobs_goes_on_after_one_is_cancelled(slurm, tmp_path):
     trial = Trial.brief(tmp_path, 'device = "cpu"\ncheckpoint_seconds = 0.5', pause=0.2)
-    with slurm.start(*script(trial), cwd=tmp_path, env=trial.mark) as process:
+    env = trial.mark | {"DASK_DISTRIBUTED__DEPLOY__LOST_WORKER_TIMEOUT": "2s"}  # in place of 15
+    with slurm.start(*script(trial), cwd=tmp_path, env=env) as process:
         until(lambda: trial.checkpoints or process.poll())
         keys = list(tmp_path.glob(".dask-jobqueue*"))
         assert {stat.S_IMODE(key.stat().st_mode) for key in keys} == {0o600}
