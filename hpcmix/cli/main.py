@@ -1,7 +1,6 @@
 """The commands and their options. Each imports what it needs when it runs, to keep --help quick."""
 
 import os
-import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,14 +9,16 @@ from typing import Annotated, Any
 import typer
 
 import hpcmix
+from hpcmix.cli.overrides import overrides
 from hpcmix.cluster.world import launcher_rank
-from hpcmix.core.errors import HpcmixError, InputError, LaunchError, Stopped
+from hpcmix.core.errors import HpcmixError, LaunchError, Stopped
 
 app = typer.Typer(
     help="State the accuracy a result needs, and get the fastest arithmetic that delivers it.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # Typer's tables give every flag a <bool>, as if it took a value
 )
 
 
@@ -49,22 +50,11 @@ def _reported() -> Iterator[None]:
         raise typer.Exit(os.EX_TEMPFAIL) from stopped
 
 
-def _assignment(text: str) -> tuple[str, Any]:
-    """KEY=VALUE. A value that is not TOML is a string, so that paths need no quotes."""
-    key, equals, value = (part.strip() for part in text.partition("="))
-    if not (key and equals):
-        raise InputError(f"--set {text!r} must have the form KEY=VALUE")
-    if key in ("out", "workers", "client", "communicator", "progress", "replay"):
-        raise InputError(f"--set {key}: that is not a key of a job file; see hpcmix run --help")
-    try:
-        return key, tomllib.loads(f"value = {value}")["value"]
-    except tomllib.TOMLDecodeError:
-        return key, value
-
-
 JobName = Annotated[
     str,
-    typer.Argument(help="A TOML job file; density, eigs, hotspot or nbody; or file.py:Class."),
+    typer.Argument(
+        metavar="JOB", help="A TOML job file; density, eigs, hotspot or nbody; or file.py:Class."
+    ),
 ]
 Out = Annotated[
     Path | None,
@@ -95,10 +85,10 @@ def run(
     from hpcmix.cli.summary import summary
 
     with _reported():
-        overrides = dict(map(_assignment, assignments or []))
+        given = overrides(assignments or [])
         with progress_display(shown=launcher_rank() == 0) as show:
             result = hpcmix.run(
-                job, out=out, workers=workers, progress=show, replay=replay, **overrides
+                job, out=out, workers=workers, progress=show, replay=replay, **given
             )
         if launcher_rank() == 0:
             typer.echo(summary(result))
@@ -130,16 +120,14 @@ def submit(
     named = {"--nodes": nodes, "--gpus-per-node": gpus_per_node, "--time": time}
     words = [f"{name}={value}" for name, value in named.items() if value is not None]
     with _reported():
-        texts = assignments or []
         choices = {"rank_per_gpu": rank_per_gpu, "workers": workers, "requeues": requeues}
-        overrides = dict(map(_assignment, texts))
-        batch = batch_for(job, out, (texts, overrides), words + context.args, **choices)
+        batch = batch_for(job, out, assignments or [], words + context.args, **choices)
         typer.echo(os.fsencode(batch.script() if dry_run else submit(batch)), nl=False)
 
 
 @app.command()
 def doctor() -> None:
-    """Check the GPU, Triton, NCCL, Dask, MPI and Slurm, and say how to mend what is wrong."""
+    """Check the GPU, Triton, NCCL, Dask, MPI and Slurm. Says how to mend what is wrong."""
     from hpcmix.cli.doctor.visit import findings
 
     failed = False
@@ -157,7 +145,10 @@ def report(
         typer.Option(metavar="FILE", help="The page to write.", show_default="DIR/report.html"),
     ] = None,
 ) -> None:
-    """Write one HTML page of a run's precision, error, speed and balance. It may still be going."""
+    """Write one HTML page about a run, finished or not.
+
+    It shows the run's precision, error, speed and balance.
+    """
     from hpcmix.cli.report.page import write_report
 
     with _reported():
@@ -166,7 +157,7 @@ def report(
 
 
 def _suite(name: str, help: str) -> Any:
-    return typer.Option(f"--{name}", help=help, rich_help_panel="Suites")
+    return typer.Option(f"--{name}", help=f"Suite: {help}")
 
 
 @app.command()
@@ -175,17 +166,19 @@ def bench(
     products: Annotated[bool, _suite("products", "matmul. This is the default.")] = False,
     accuracy: Annotated[bool, _suite("accuracy", "matmul, from tight rtols to loose.")] = False,
     libraries: Annotated[bool, _suite("libraries", "einsum, solve and others' arrays.")] = False,
-    calls: Annotated[bool, _suite("calls", "Odd, small and awkward calls.")] = False,
-    processes: Annotated[bool, _suite("processes", "Cold starts and whole commands.")] = False,
-    growth: Annotated[bool, _suite("growth", "Inputs ten times as large.")] = False,
-    kernels: Annotated[bool, _suite("kernels", "Nine kernels. It needs a GPU.")] = False,
-    tuning: Annotated[bool, _suite("tuning", "Six tuned kernels. It needs a GPU.")] = False,
+    calls: Annotated[bool, _suite("calls", "odd, small and awkward calls.")] = False,
+    processes: Annotated[bool, _suite("processes", "cold starts and whole commands.")] = False,
+    growth: Annotated[bool, _suite("growth", "inputs ten times as large.")] = False,
+    kernels: Annotated[bool, _suite("kernels", "nine kernels. It needs a GPU.")] = False,
+    tuning: Annotated[bool, _suite("tuning", "six tuned kernels. It needs a GPU.")] = False,
     jobs: Annotated[bool, _suite("jobs", "eigs, density and nbody, to solution.")] = False,
-    balance: Annotated[bool, _suite("balance", "The controller, on unequal ranks.")] = False,
-    cluster: Annotated[bool, _suite("cluster", "Checkpoints, memory and scaling.")] = False,
+    balance: Annotated[bool, _suite("balance", "the controller, on unequal ranks.")] = False,
+    cluster: Annotated[bool, _suite("cluster", "checkpoints, memory and scaling.")] = False,
     size: Annotated[
         list[int] | None,
-        typer.Option(min=1, help="A size of matrix; repeatable.", show_default="by device"),
+        typer.Option(
+            min=1, metavar="N", help="A matrix size; repeatable.", show_default="by device"
+        ),
     ] = None,
     only: Annotated[
         list[str] | None,
@@ -195,12 +188,15 @@ def bench(
         bool, typer.Option("--exhaustive", help="With --tuning, time every variant too.")
     ] = False,
     hamiltonian: Annotated[
-        str | None, typer.Option(help="The input for density.", show_default="tight binding")
+        str | None,
+        typer.Option(metavar="FILE", help="The input for density.", show_default="tight binding"),
     ] = None,
     occupied: Annotated[
-        int | None, typer.Option(help="Its occupied states.", show_default="half")
+        int | None, typer.Option(metavar="N", help="Its occupied states.", show_default="half")
     ] = None,
-    seconds: Annotated[float, typer.Option(min=0, help="How long to time each contender.")] = 2.0,
+    seconds: Annotated[
+        float, typer.Option(min=0, metavar="S", help="How long to time each contender.")
+    ] = 2.0,
     json: Annotated[
         Path | None, typer.Option(metavar="FILE", dir_okay=False, help="Store the figures too.")
     ] = None,

@@ -1,8 +1,10 @@
 """Private clusters, the scripts in jobs/, and workers that die."""
 
+import errno
 import logging
-import multiprocessing
+import multiprocessing.util
 import os
+import re
 import signal
 from contextlib import ExitStack
 
@@ -12,6 +14,8 @@ from distributed import Client, LocalCluster, Security
 
 import hpcmix
 from hpcmix.cluster.result import read_result
+from hpcmix.cluster.workers import own_workers
+from hpcmix.core.errors import WorkerLostError
 from tests.cluster.kills import LONGEST_HANG
 from tests.cluster.trials import TOLERANCE, Trial
 from tests.support import ROOT, python, started, succeeded, until
@@ -63,7 +67,7 @@ def test_a_run_goes_on_with_the_workers_that_remain_or_replace_one(
     tmp_path, caplog, monkeypatch, device, replaced
 ):
     monkeypatch.setenv("NCCL_SOCKET_IFNAME", "lo")
-    trial = Trial.made(tmp_path, settings=OFTEN, pause=0.01)
+    trial = Trial.brief(tmp_path, OFTEN)
     with private(3) as client:
         if not replaced:
             for nanny in client.cluster.workers.values():
@@ -99,7 +103,7 @@ def test_the_local_script_runs(tmp_path):
 
 def test_the_local_script_runs_on_stand_in_gpus_and_saves_at_ctrl_c(tmp_path):
     pytest.importorskip("dask_cuda")
-    trial = Trial.made(tmp_path, pause=0.01)
+    trial = Trial.brief(tmp_path)
     arguments = ROOT / "jobs" / "dask_local.py", trial.job, "--out", trial.out
     env = {"DASK_CUDA_TEST_DISABLE_DEVICE_SPECIFIC": "1", "DASK_CUDA_TEST_SINGLE_GPU": "1"}
     env |= {"CUDA_VISIBLE_DEVICES": "0"}
@@ -135,7 +139,7 @@ def existing(tmp_path):
 @pytest.mark.parametrize("victim", ["worker", "scheduler"])
 def test_the_script_for_an_existing_scheduler_meets_a_death(tmp_path, existing, victim):
     members, options = existing
-    trial = Trial.made(tmp_path, settings=OFTEN + "\nwait_seconds=2", pause=0.01)
+    trial = Trial.brief(tmp_path, OFTEN + "\nwait_seconds=2")
     arguments = ROOT / "jobs" / "dask_existing.py", trial.job, *options, "--out", trial.out
     with started(*arguments) as process:
         until(lambda: trial.checkpoints)
@@ -160,8 +164,33 @@ def test_workers_start_on_one_core_and_again_if_one_is_killed_as_it_starts(tmp_p
     with started(*arguments, under=("taskset", "-c", str(core)), env=trial.mark) as process:
         until(trial.workers)[0].kill()
         stderr = process.communicate(timeout=200)[1]
-    assert (process.returncode, stderr.count("killed by signal 9 as it started")) == (0, 1), stderr
+    losses = re.findall("killed (by signal 9 )?as it started", stderr)
+    assert (process.returncode, len(losses)) == (0, 1), stderr
     assert trial.error() <= TOLERANCE
+
+
+@pytest.mark.timeout(60)
+@pytest.mark.parametrize(
+    ("fate", "message"), [("killed", "killed as it started"), ("refused", "start: .* no room")]
+)
+def test_a_worker_that_never_gets_its_orders_is_not_waited_for(monkeypatch, fate, message):
+    spawn, fates = multiprocessing.util.spawnv_passfds, [None, fate]
+
+    def spawning(path, arguments, descriptors):
+        mine = "--multiprocessing-fork" in arguments and fates.pop()
+        if mine == "refused":
+            raise OSError(errno.EAGAIN, "no room")
+        child = spawn(path, arguments, descriptors)
+        if mine:
+            os.kill(child, signal.SIGKILL)
+            os.waitpid(child, 0)
+        return child
+
+    monkeypatch.setattr(multiprocessing.util, "spawnv_passfds", spawning)
+    with pytest.raises(hpcmix.ClusterError, match=message) as caught, own_workers((), 2):
+        pass
+    assert isinstance(caught.value, WorkerLostError) == (fate == "killed")
+    assert not multiprocessing.active_children()
 
 
 def test_a_script_with_no_main_guard_is_told_so(tmp_path):
