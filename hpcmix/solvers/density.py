@@ -75,12 +75,13 @@ def _diagonalised(hamiltonian: RowMatrix, overlap: RowMatrix | None, occupied: i
     root, vectors, levels = like(states.conj().T), few_probes(shard.xp, size), values.tolist()
     unit = max(-levels[0], levels[-1]) or 1.0
     edges = levels[occupied - 1], levels[occupied] if occupied < size else 3 * unit
-    basis = overlap or RowMatrix.identity(shard, size), root
-    errors = basis_errors(hamiltonian, basis, like(shard.xp.diag(values)), unit, vectors)
+    images = vectors, states @ vectors, values[:, None] * vectors
+    errors = basis_errors(hamiltonian, overlap, root, images, unit)
     if not (gap := true_gap(edges, *errors)) > 0:
         return Answer({}, math.inf, {}, "")
     density = (full := like(states[:, :occupied])).times_adjoint(full, "density")
-    return check_density(density, hamiltonian, basis if overlap else None, gap, vectors, occupied)
+    basis = (overlap, root) if overlap else None
+    return check_density(density, hamiltonian, basis, gap, vectors, occupied)
 
 
 class DensitySolver(Solver):
@@ -131,9 +132,9 @@ class DensitySolver(Solver):
             half = root.times_adjoint(hamiltonian, "transform")
             transformed = half.times_adjoint(root, "transform")
             purification.begin(transformed, self._probes)
-            state["basis_errors"] = basis_errors(
-                hamiltonian, (self._overlap, root), transformed, purification.width, self._probes
-            )
+            vectors, width = self._probes, purification.width
+            images = vectors, root.adjoint().apply(vectors), transformed.apply(vectors)
+            state["basis_errors"] = basis_errors(hamiltonian, self._overlap, root, images, width)
             state["phase"] = "purify"
         elif state["phase"] == "purify":
             purification.step()

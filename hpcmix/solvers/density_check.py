@@ -16,16 +16,18 @@ from hpcmix.solvers.probes import SAMPLING_MARGIN, norm, spectral_bound
 
 def basis_errors(
     hamiltonian: RowMatrix,
-    basis: tuple[RowMatrix, RowMatrix],
-    transformed: RowMatrix,
+    overlap: RowMatrix | None,
+    root: RowMatrix,
+    images: tuple[Any, Any, Any],
     unit: float,
-    vectors: Any,
 ) -> tuple[float, float]:
-    """Bounds on ‖W S Wᵀ - I‖ and on ‖W H Wᵀ - transformed‖. `unit` is of the size of H."""
-    overlap, root = basis
-    spread = root.adjoint().apply(vectors)
-    skew = norm(root.apply(overlap.apply(spread)) - vectors)
-    slip = norm((root.apply(hamiltonian.apply(spread)) - transformed.apply(vectors)) / unit)
+    """Bounds on ‖W S Wᵀ - I‖ and on ‖W H Wᵀ - T‖. `unit` is of the size of H.
+
+    `images` are the probes, Wᵀ times them, and T times them.
+    """
+    vectors, spread, transformed = images
+    skew = norm(root.apply(overlap.apply(spread) if overlap else spread) - vectors)
+    slip = norm((root.apply(hamiltonian.apply(spread)) - transformed) / unit)
     return SAMPLING_MARGIN * skew, SAMPLING_MARGIN * slip * unit
 
 

@@ -11,6 +11,7 @@ from types import ModuleType
 import numpy as np
 
 from hpcmix.cli.bench.timing import Entry, Race
+from hpcmix.core.errors import HpcmixError
 from hpcmix.solvers.tight_binding import tight_binding
 
 _PRODUCT = "import {xp} as xp{more}; a = xp.random.rand({n}, {n}); float({call}(a, a.copy())[0, 0])"
@@ -31,7 +32,9 @@ with h5py.File("result.h5", "w") as file:
 def _python(*arguments: object) -> None:
     with tempfile.TemporaryDirectory(dir=".") as folder:
         words = [sys.executable, *map(str, arguments)]
-        subprocess.run(words, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+        done = subprocess.run(words, cwd=folder, check=False, capture_output=True, text=True)
+    if done.returncode:
+        raise HpcmixError(f"a process that was being timed failed: {done.stderr}")
 
 
 def _pair(ours: Sequence[str], peer: str, script: str) -> Race:
