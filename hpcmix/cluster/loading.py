@@ -66,7 +66,7 @@ def read_rows(
     # An HDF5 chunk is decompressed whole for each run that touches it.
     (tallest, *_) = getattr(stored.array, "chunks", None) or (1,)
     length = max(_RUN_BYTES // (width * dtype.itemsize), tallest)
-    if count <= length:
-        return local, bring(slice(0, count))
+    if len(parts := runs(count, length)) == 1:
+        return local, bring(parts[0])
     with ThreadPoolExecutor(_THREADS) as pool:
-        return local, reduce(xor, pool.map(bring, runs(count, length)), 0)
+        return local, reduce(xor, pool.map(bring, parts), 0)

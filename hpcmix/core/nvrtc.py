@@ -1,8 +1,9 @@
 """Compiling CUDA, with no GPU needed. CuPy's own way flushes subnormals and lacks sm_90a."""
 
-from typing import Literal
+from typing import Any, Literal
 
-from hpcmix.core.devices import gpu_module
+from hpcmix.core.cache import cached
+from hpcmix.core.devices import gpu_module, require_cupy
 from hpcmix.core.errors import DeviceError
 
 
@@ -21,3 +22,15 @@ def compiled(source: str, *options: str, wanted: Literal["CUBIN", "PTX"] = "CUBI
     if failed:
         raise DeviceError(f"NVRTC cannot compile a kernel: {output.decode()}")
     return bytes(output)
+
+
+def kept(source: str, *options: str) -> bytes:
+    """Its cubin, through the cache."""
+    return cached("kernel", f"{source} {options} {version()}", lambda: compiled(source, *options))
+
+
+def function(cubin: bytes, name: str) -> Any:
+    """Loaded on the current device, for as long as it is held."""
+    module = require_cupy().cuda.Module()
+    module.load(cubin)
+    return module.get_function(name)

@@ -4,7 +4,6 @@ from functools import cache
 from typing import Any
 
 from hpcmix.core import nvrtc
-from hpcmix.core.cache import cached
 from hpcmix.core.devices import require_cupy
 
 
@@ -14,13 +13,10 @@ def options(capability: int) -> tuple[str, ...]:
 
 
 def cubin(source: str, capability: int) -> bytes:
-    identity = f"{source} {options(capability)} {nvrtc.version()}"
-    return cached("kernel", identity, lambda: nvrtc.compiled(source, *options(capability)))
+    return nvrtc.kept(source, *options(capability))
 
 
 @cache  # unloading one could pull it from under a stream or a graph
 def loaded(source: str, name: str, device: int) -> Any:
-    cuda = require_cupy().cuda
-    module = cuda.Module()
-    module.load(cubin(source, int(cuda.Device(device).compute_capability)))
-    return module.get_function(name)
+    capability = int(require_cupy().cuda.Device(device).compute_capability)
+    return nvrtc.function(cubin(source, capability), name)

@@ -96,9 +96,7 @@ def _by_triton(
 
 
 def _by_nvrtc(kernel: CudaKernel) -> Compiled:
-    source, option = kernel.source, f"-arch={kernel.architecture}"
-    identity = f"{source} {option} {nvrtc.version()}"
-    cubin = cached("product", identity, lambda: nvrtc.compiled(source, option))
+    cubin = nvrtc.kept(kernel.source, f"-arch={kernel.architecture}")
     return Compiled(kernel.name, cubin, kernel.threads, kernel.shared, ())
 
 
@@ -125,9 +123,7 @@ class CupyLauncher:
         key = (id(kernel), arguments[0].dtype, *constants.values())
         if (loaded := self._loaded.get(key)) is None:
             compiled = compile_kernel(kernel, self.capability, arguments, constants)
-            module, driver = self._cupy.cuda.Module(), self._cupy.cuda.driver
-            module.load(compiled.cubin)
-            function = module.get_function(compiled.name)
+            function, driver = nvrtc.function(compiled.cubin, compiled.name), self._cupy.cuda.driver
             limit = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             driver.funcSetAttribute(function.ptr, limit, compiled.shared)
             loaded = self._loaded[key] = function, compiled
