@@ -19,7 +19,7 @@ def _curve(axes: Axes, rows: Rows) -> None:
     axes.axhline(1, color=_PEER, label=f"native FP64, by {rows[0]['peer']}")
     for row, point in zip(rows, points, strict=True):
         label = f"{row['speedup']:.1f}x\n{row['by']}"
-        axes.annotate(label, point, (0, 7), textcoords="offset points", ha="center", size=8)
+        axes.annotate(label, point, (4, -25), textcoords="offset points", ha="center", size=8)
     ticks = [2**power for power in range(int(max(y for _, y in points)).bit_length() + 1)]
     axes.set_yticks(ticks, [f"{tick}x" for tick in ticks])
     axes.minorticks_off()
