@@ -26,8 +26,7 @@ def random_block(like: RowMatrix, columns: int, seed: int) -> RowMatrix:
 
 def column_dots(block: RowMatrix, other: RowMatrix) -> Any:
     """Their real parts."""
-    terms = block.local.view(float) * other.local.view(float)
-    sums = block.shard.xp.ones(len(terms)) @ terms  # CuPy's sum down columns is slow
+    sums = (block.local.view(float) * other.local.view(float)).sum(axis=0)
     return block.shard.total(sums.reshape(block.shape[1], -1).sum(axis=1))
 
 
