@@ -28,7 +28,8 @@ def test_the_api_page_has_every_public_name():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_to_files_and_headings(page):
     for path, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text(encoding="utf-8")):
-        assert (target := page.parent / path if path else page).is_file(), path
+        target = page.parent / path if path else page
+        assert target.is_file(), path
         text = target.read_text(encoding="utf-8").lower() if anchor else ""
         headings = (re.sub(r"[^\w -]", "", one) for one in re.findall("^#+ (.*)", text, re.M))
         assert anchor in ["", *(one.replace(" ", "-") for one in headings)], path
