@@ -25,7 +25,9 @@ def test_a_job_ends_when_a_rank_is_killed(slurm, tmp_path):
     trial = Trial.made(tmp_path, pause=0.2)
     job = submit(slurm, trial, "--nodes", 2, env=trial.mark)
     trial.wait_for_a_round()
-    trial.ranks()[-1].kill()
+    survivor, victim = trial.ranks()
+    survivor.suspend()  # MPI may or may not notice the death, so leave it to Slurm
+    victim.kill()
     assert slurm.outcome(job) in ("FAILED", "CANCELLED")
     assert "First task exited 10s ago" in log_of(trial, job)
     assert not trial.processes()
