@@ -21,6 +21,7 @@ from tests.cluster.trials import TOLERANCE, Trial
 from tests.support import ROOT, python, started, succeeded, until
 
 OFTEN = 'device = "cpu"\ncheckpoint_seconds = 0.1'
+KILLED_EARLY = "killed (by signal 9 )?as it started"  # a broken pipe does not tell the signal
 
 
 def private(count, **options):
@@ -164,14 +165,14 @@ def test_workers_start_on_one_core_and_again_if_one_is_killed_as_it_starts(tmp_p
     with started(*arguments, under=("taskset", "-c", str(core)), env=trial.mark) as process:
         until(trial.workers)[0].kill()
         stderr = process.communicate(timeout=200)[1]
-    losses = re.findall("killed (by signal 9 )?as it started", stderr)
+    losses = re.findall(KILLED_EARLY, stderr)
     assert (process.returncode, len(losses)) == (0, 1), stderr
     assert trial.error() <= TOLERANCE
 
 
 @pytest.mark.timeout(60)
 @pytest.mark.parametrize(
-    ("fate", "message"), [("killed", "killed as it started"), ("refused", "start: .* no room")]
+    ("fate", "message"), [("killed", KILLED_EARLY), ("refused", "start: .* no room")]
 )
 def test_a_worker_that_never_gets_its_orders_is_not_waited_for(monkeypatch, fate, message):
     spawn, fates = multiprocessing.util.spawnv_passfds, [None, fate]
@@ -183,7 +184,7 @@ def test_a_worker_that_never_gets_its_orders_is_not_waited_for(monkeypatch, fate
         child = spawn(path, arguments, descriptors)
         if mine:
             os.kill(child, signal.SIGKILL)
-            os.waitpid(child, 0)
+            os.waitid(os.P_PID, child, os.WEXITED | os.WNOWAIT)  # multiprocessing must reap it
         return child
 
     monkeypatch.setattr(multiprocessing.util, "spawnv_passfds", spawning)
