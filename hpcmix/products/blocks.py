@@ -113,11 +113,13 @@ def emulate(pair: Pair, scheme: Scheme, out: Array, **bound: Array) -> Scheme:
 def head_start(pair: Pair, guess: Scheme) -> Callable[[Array], Scheme | None] | None:
     """Begin on a guess, to keep a GPU busy while the host certifies. The result finishes it.
 
-    Either gives None if the product would have to be done in blocks.
+    Either gives None if the product would have to be done in blocks. No kept planes are staked.
     """
     plan: Schedule[Scheme] = schedule(guess, pair.setting)
     shape = pair.setting.shape
     if pair.cap or plan.rows < shape.m or plan.columns < shape.n:
+        return None
+    if pair.left.would_replace(plan.form, "left") or pair.right.would_replace(plan.form, "right"):
         return None
     check_kernels(pair.left, pair.right, guess, shape, blocked=False)
     with suppress(MemoryError):

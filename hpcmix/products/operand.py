@@ -38,6 +38,10 @@ class Operand:
     def split(self, form: Format, part: slice, role: Role) -> Split:
         return form.split(self.backend, self.rows[part], self.scan[:, part], role)
 
+    def would_replace(self, form: Format, role: Role) -> bool:
+        """Whether splitting it whole in this form would make new planes to keep."""
+        return False
+
     def forget(self) -> None:
         """Free what is kept, since memory is short."""
 
@@ -92,6 +96,10 @@ class KeptOperand(Operand):
         if stream not in kept[block].streams:
             kept[block].streams.append(stream)
         return kept[block]
+
+    def would_replace(self, form: Format, role: Role) -> bool:
+        kind, kept = self._kept.get(type(form), (None, {}))
+        return self.keeps and (kind != (form, role) or (0, len(self)) not in kept)
 
     def forget(self) -> None:
         self.keeps, self._kept = False, {}

@@ -65,8 +65,9 @@ def _emulated(pair: Pair, view: Outlook, request: Request, out: Array) -> Outcom
         _ = side.scan
     if shape.symmetry:
         pair = pair._replace(right=pair.left.twin(pair.right.rows))
-    kind = shape.k.bit_length(), shape.parts, request.bound, request.method, _magnitude(view.rtol)
-    guess = _last_schemes.pop(kind, None) if gpu and not any(view.setting.kept) else None
+    asked = request.bound, request.method, _magnitude(view.rtol)
+    kind = shape.k.bit_length(), shape.parts, view.setting.kept, asked
+    guess = _last_schemes.pop(kind, None) if gpu else None
     finish = guess and head_start(pair, guess)
     pair.fetch_scans()
 

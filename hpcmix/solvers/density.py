@@ -20,6 +20,7 @@ from hpcmix.solvers.tight_binding import tight_binding
 _STOPPING_SHARE = 0.05  # of the tolerance, for stopping an iteration short of its limit
 _LOOSEST_STOP = 1e-5  # keeps the terms that a first-order check leaves out negligible
 _USUAL_STEPS = 24
+_DIRECT_ON_GPU = 1000  # the size to which diagonalising is faster
 _WIDEST_SCALE = 1e60  # beyond which the check's squares could leave FP64's range
 
 # The checked error that a step leaves, over rtol·‖Z‖²/‖X‖. It grows as the gap narrows, and this
@@ -59,7 +60,7 @@ class Density(Job):
                     each.like(each.local.astype(complex)) for each in (hamiltonian, overlap)
                 )
         given = hamiltonian, overlap, self.occupied
-        direct = diagonalises(self.diagonalise, shard, size)
+        direct = diagonalises(self.diagonalise, shard, size, cpu=math.inf, gpu=_DIRECT_ON_GPU)
         return DirectFirst(
             partial(_diagonalised, *given) if direct else None,
             partial(DensitySolver, *given, tolerance),

@@ -1,4 +1,4 @@
-"""Diagonalising by LAPACK or cuSOLVER, which on a CPU is usually faster than iterating."""
+"""Diagonalising by LAPACK or cuSOLVER, which for a small matrix is faster than iterating."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,12 +16,14 @@ _LARGEST = 16384  # it is one step, which no checkpoint can interrupt
 _FEW = 5  # rows for each pair, for finding only some to pay
 
 
-def diagonalises(choice: bool | None, shard: Shard, size: int, pays_to: int = _LARGEST) -> bool:
-    """The user's choice, or else whether to at this size. A forced arithmetic needs products."""
+def diagonalises(choice: bool | None, shard: Shard, size: int, *, cpu: float, gpu: float) -> bool:
+    """The user's choice, or else by the size to which it pays. A forced method needs products."""
     if choice and shard.count > 1:
         raise InputError(f"diagonalise = true needs one shard, but there are {shard.count}")
-    free = shard.count == 1 and shard.xp is np and hpcmix.planned().method in ("auto", "native")
-    return free and size <= min(pays_to, _LARGEST) if choice is None else choice
+    free = shard.count == 1 and hpcmix.planned().method in ("auto", "native")
+    return (
+        free and size <= min(cpu if shard.xp is np else gpu, _LARGEST) if choice is None else choice
+    )
 
 
 def eigenpairs(matrix: RowMatrix, overlap: RowMatrix | None, count: int | None = None) -> Any:

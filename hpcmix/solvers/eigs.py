@@ -28,7 +28,7 @@ _STALLED, _SETTLING = 16, 3  # steps
 _NOISE = 1e-13  # of the norm: residuals that FP64 may fail to lower
 _USUAL_STEPS = 8
 # Diagonalising is faster up to a size of so much, and so much more for each column of the block.
-_DIRECT, _DIRECT_BY_COLUMN = 2500, 40
+_DIRECT = {"cpu": (2500, 40), "gpu": (3000, 3)}
 _POWERS = 4
 
 
@@ -48,8 +48,9 @@ class Eigs(Job):
         matrix = load_hermitian(shard, "matrix", self.matrix)
         if self.count > (size := matrix.total_rows):
             raise InputError(f"count = {self.count}, but the matrix has only {size} eigenvalues")
-        pays_to = _DIRECT + _DIRECT_BY_COLUMN * _first_width(self.count, size)
-        direct = diagonalises(self.diagonalise, shard, size, pays_to)
+        width = _first_width(self.count, size)
+        pays_to = {device: least + more * width for device, (least, more) in _DIRECT.items()}
+        direct = diagonalises(self.diagonalise, shard, size, **pays_to)
         return DirectFirst(
             partial(_diagonalised, matrix, self.count) if direct else None,
             partial(EigsSolver, self, matrix, tolerance),

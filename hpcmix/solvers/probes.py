@@ -5,6 +5,8 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
 _PROBES = 128
 SAMPLING_MARGIN = 1.7
 """A sampled norm falls this far short with probability under 1e-11, even at rank one (χ² tail)."""
@@ -15,7 +17,8 @@ _FIRST_SEED = 0x5C1D93E7B04A86F21E6B7D38A9C4F015
 
 def gaussian(xp: ModuleType, shape: tuple[int, int], seed: int = 0) -> Any:
     """From seeds that no user picks: a matrix made from the same numbers would defeat them."""
-    return xp.random.default_rng(_FIRST_SEED + seed).standard_normal(shape)
+    bits = np.random.PCG64 if xp is np else xp.random.Philox4x3210  # CuPy's default starts slowly
+    return xp.random.Generator(bits(_FIRST_SEED + seed)).standard_normal(shape)
 
 
 def probes(xp: ModuleType, size: int) -> Any:

@@ -26,7 +26,8 @@ def random_block(like: RowMatrix, columns: int, seed: int) -> RowMatrix:
 
 def column_dots(block: RowMatrix, other: RowMatrix) -> Any:
     """Their real parts."""
-    sums = (block.local.view(float) * other.local.view(float)).sum(axis=0)
+    terms = block.local.view(float) * other.local.view(float)
+    sums = block.shard.xp.ones(len(terms)) @ terms  # CuPy's sum down columns is slow
     return block.shard.total(sums.reshape(block.shape[1], -1).sum(axis=1))
 
 

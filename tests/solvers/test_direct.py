@@ -86,9 +86,9 @@ def test_the_iteration_explains_what_has_no_answer(xp):
         ({"method": "crt", "diagonalise": True}, "diagonalise"),
     ],
 )
-def test_the_user_may_choose(tmp_path, settings, first):
+def test_the_user_may_choose(tmp_path, device, settings, first):
     job = job_file(tmp_path, hamiltonian=H, occupied=15)
-    assert phases(hpcmix.run(job, out=tmp_path, device="cpu", **settings)) == [first]
+    assert phases(hpcmix.run(job, out=tmp_path, device=device, **settings)) == [first]
 
 
 @pytest.mark.parametrize(

@@ -94,7 +94,7 @@ class Scheme(Format):
     def begin(
         self, stages: Stages, a: Split, b: Split, shape: Shape, wager: float = 0
     ) -> Callable[[Array], None]:
-        """Queue up to `wager` operations of the product. The function returned finishes it."""
+        """Queue about `wager` operations of the product. The function returned finishes it."""
 
 
 type Ladder = tuple[Scheme, ...]

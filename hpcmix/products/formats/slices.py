@@ -6,7 +6,7 @@ A complex product is done as a real one of twice the depth and twice the columns
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from typing import ClassVar
 
 import numpy as np
@@ -20,6 +20,7 @@ from hpcmix.products.shape import CHUNK, DEPTH, Shape, padded
 
 MOST_SLICES = 12
 _TILE_OVERHEAD = 512  # starting and storing a tile takes as long as this much more depth in FP16
+_STRETCH = 4  # of a wager, since these products cannot be begun in part
 
 
 def on_device(stages: Stages, count: int) -> Array:
@@ -88,9 +89,12 @@ class _SummedScheme(_Summed, Scheme):
     def begin(
         self, stages: Stages, a: Split, b: Split, shape: Shape, wager: float = 0
     ) -> Callable[[Array], None]:
+        count = self._count(stages)
+        multiply = partial(stages.multiply_slices, a.planes, b.planes, count, shape)
+        begun = multiply() if self.operations(shape) < _STRETCH * wager else None
+
         def finish(out: Array) -> None:
-            count = self._count(stages)
-            sums = stages.multiply_slices(a.planes, b.planes, count, shape)
+            sums = multiply() if begun is None else begun
             stages.combine_slices(sums, count, (a.scales, b.scales), out.view(np.float64))
             if shape.symmetry:
                 stages.mirror(out, shape.symmetry)

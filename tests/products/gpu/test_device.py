@@ -5,6 +5,7 @@ import pytest
 
 import hpcmix
 from hpcmix.core.devices import require_cupy
+from hpcmix.products import product
 from hpcmix.products.choice import Request, outlook
 from hpcmix.products.formats.crt import Crt, crt_ladder
 from hpcmix.products.formats.slices import Halves, Magnitudes, slices_ladder
@@ -173,6 +174,28 @@ def test_prepared_planes_outlast_their_readers_in_other_streams(cp):
         hpcmix.matmul(prepared, b[:, :8], method="crt")
         assert other.done
     assert same(found, wanted)
+
+
+@pytest.mark.parametrize("method", ["crt", "slices", "fp16"])
+def test_a_head_start_changes_no_bit_and_no_kept_planes(cp, random, monkeypatch, method):
+    a, other, x = (random.standard_normal(shape) for shape in ((300, 500), (200, 500), (500, 70)))
+    spiked, begun, real = x.copy(), [], product.head_start
+    spiked[0] = 1e5
+    monkeypatch.setattr(product, "head_start", lambda *given: noted(real(*given)))
+
+    def noted(finish):
+        begun.append(finish is not None)
+        return finish
+
+    first, second = hpcmix.prepare(cp.asarray(a)), hpcmix.prepare(cp.asarray(other))
+    turns = [(first, a, x)] * 3 + [(second, other, x)] + [(first, a, y) for y in (spiked, x, x)]
+    accuracy = {"rtol": 1e-2, "bound": "norm"} if method == "fp16" else {"rtol": 1e-10}
+    with hpcmix.precision(method=method, **accuracy):
+        for kept, plain, block in turns:
+            found, wanted = (kept @ cp.asarray(block)).get(), hpcmix.matmul(plain, block)
+            summing = 1e-4 * (method == "fp16") * abs(wanted).max()  # a CPU's order differs
+            assert abs(found - wanted).max() <= summing
+    assert begun[-6:-2] == [True, True, False, True]
 
 
 @pytest.mark.parametrize("method", ["auto", "crt"])
