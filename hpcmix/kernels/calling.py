@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from operator import is_not
-from types import ModuleType
+from types import FunctionType, ModuleType, NoneType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +19,7 @@ from hpcmix.kernels.definition import Definition
 from hpcmix.kernels.moving import moved, restore
 from hpcmix.kernels.signature import Overlaps
 
-_OWN = np.ndarray, float, int
+_OWN = np.ndarray, float, int, bool, str, FunctionType, NoneType
 
 
 class Site(NamedTuple):
