@@ -6,7 +6,9 @@ from contextlib import contextmanager
 from itertools import pairwise
 
 from hpcmix.core.formats import HALVES
+from hpcmix.kernels.cuda.crews import terms_of, tile_for
 from hpcmix.kernels.cuda.memory import Memory
+from hpcmix.kernels.cuda.variant import Variant
 from hpcmix.kernels.cuda.writer import Writer, c_type, struct_code
 from hpcmix.kernels.ir import MEMORY, RUNS, Loop, Node, inputs, walk
 
@@ -18,10 +20,13 @@ def _bytes(node: Node) -> int:
 
 
 class Body:
-    def __init__(self, writer: Writer, memory: Memory, room: int) -> None:
+    def __init__(self, writer: Writer, memory: Memory, variant: Variant, room: int) -> None:
         """`room` is the bytes of shared memory that tiles may take."""
         self._out, self._memory = writer, memory
         self._room, self._together = room, True
+        self._crew = variant.crew
+        self._crews = variant.crews if variant.crew > 1 else 0
+        self._tile = tile_for(variant.crew) if self._crews else TILE
         self._results: dict[Node, list[str]] = {}
 
     def write(self, body: list[Node]) -> None:
@@ -63,39 +68,48 @@ class Body:
         call = f"sincos({out.item(sine.args[0])}, &{out.item(sine)}, &{out.item(cosine)});"
         out.say(f"EACH({out.items(sine) or 1}) {call}")
 
+    def _ahead(self, loop: Loop) -> list[Node]:
+        """What may be found a tile at a time: by a crew, or by all if no index affects it."""
+        if self._crews:
+            return terms_of(loop)
+        return [node for node in loop.body if node.varies == {loop, MEMORY}]
+
     def _staged(self, loop: Loop) -> list[Node]:
-        """What comes from memory by the counter alone, and is used by each index."""
-        common = {node for node in loop.body if node.varies == {loop, MEMORY}}
-        used = {each for node in walk(loop.body) if node not in common for each in inputs(node)}
+        """Those of them that the rest of the loop uses."""
+        ahead = set(self._ahead(loop))
+        used = {each for node in walk(loop.body) if node not in ahead for each in inputs(node)}
         used.update(loop.nexts)
-        staged = [node for node in loop.body if node in common and node in used]
-        size = TILE * (sum(map(_bytes, staged)) + 15 & -16)
+        staged = [node for node in loop.body if node in ahead and node in used]
+        size = (self._crews or 1) * self._tile * (sum(map(_bytes, staged)) + 15 & -16)
         if loop.depth or loop.count.varies or size > self._room:
             return []
         self._room -= size
         return sorted(staged, key=_bytes, reverse=True)
 
     def _stage(self, loop: Loop, staged: list[Node], counter: str) -> str:
-        out, tile = self._out, self._out.fresh("tile")
+        """The name of turn `at`'s place in shared memory."""
+        out, tile, crews = self._out, self._out.fresh("tile"), self._crews
         fields = " ".join(f"{c_type(n.type, n.reach)} s{at};" for at, n in enumerate(staged))
         alignment = " alignas(16)" * (sum(map(_bytes, staged)) > 8)
         out.say(f"struct{alignment} {tile.title()} {{ {fields} }};")
-        out.say(f"__shared__ {tile.title()} {tile}[{TILE}];")
+        out.say(f"__shared__ {tile.title()} {tile}[{self._tile}][{crews or 1}];")
         out.say("__syncthreads();")
-        out.say("#pragma unroll 2")
-        with out.braces("for (int at = threadIdx.x; at < count; at += THREADS)"):
+        place, sharers = (f"{tile}[at][crew]", "CREW") if crews else (f"{tile}[at][0]", "THREADS")
+        out.say(f"#pragma unroll {self._tile // self._crew if crews else 2}")
+        with out.braces(f"for (int at = threadIdx.x % {sharers}; at < count; at += {sharers})"):
             out.say(counter)
-            self.write([node for node in loop.body if node.varies <= {loop, MEMORY}])
-            out.say(f"{tile}[at] = {{{', '.join(map(out.item, staged))}}};")
+            ahead = set(self._ahead(loop))
+            self.write([node for node in loop.body if node in ahead or node.varies == {loop}])
+            out.say(f"{place} = {{{', '.join(map(out.item, staged))}}};")
         out.say("__syncthreads();")
-        return tile
+        return place
 
-    def _turn(self, loop: Loop, staged: list[Node], tile: str) -> None:
-        out = self._out
+    def _turn(self, loop: Loop, staged: list[Node], place: str) -> None:
+        out, found = self._out, set(self._ahead(loop) if staged else ())
         if staged:
-            out.say(f"const auto shared = {tile}[at];")
+            out.say(f"const auto shared = {place};")
             out.names.update({node: f"shared.s{at}" for at, node in enumerate(staged)})
-        self.write([n for n in loop.body if not (staged and n.varies == {loop, MEMORY})])
+        self.write([node for node in loop.body if node not in found])
         news = [self._copy(new, old) for new, old in zip(loop.nexts, loop.carried, strict=True)]
         for new, old in zip(news, loop.carried, strict=True):
             self._set(old, f"{new}[l]" if out.items(old) else new)
@@ -142,13 +156,13 @@ class Body:
         out.names[loop.counter], start = out.fresh("j"), out.fresh("start")
         counter = f"const {type} {out.names[loop.counter]} = {start} + at;"
         staged = self._staged(loop)
-        with out.braces(f"for ({type} {start} = 0; {start} < {turns}; {start} += {TILE})"):
-            out.say(f"const int count = min({turns} - {start}, ({type}){TILE});")
-            tile = self._stage(loop, staged, counter) if staged else ""
+        with out.braces(f"for ({type} {start} = 0; {start} < {turns}; {start} += {self._tile})"):
+            out.say(f"const int count = min({turns} - {start}, ({type}){self._tile});")
+            place = self._stage(loop, staged, counter) if staged else ""
             with out.braces("const auto turn = [&](const int at)", ";"):
                 out.say(counter)
                 with self._apart_if(bool(loop.count.varies)):
-                    self._turn(loop, staged, tile)
+                    self._turn(loop, staged, place)
             out.say("int at = 0;")
             if any(chain[0].type in HALVES and chain[1:] for chain in chains):
                 run = RUNS[HALVES[0]]
@@ -156,7 +170,9 @@ class Body:
                     out.say(f"EACH({run}) turn(at + l);")
                     self._fold(chains, HALVES)
             elif staged:
-                out.say(f"#pragma unroll {8 if out.width <= 2 else 4}")
+                out.say(f"#pragma unroll {32 if self._crews else 8 if out.width <= 2 else 4}")
             out.say("for (; at < count; at++) turn(at);")
-            self._fold(chains, (*HALVES, "fp32"))
+            due = f"if (({start} + count) % {TILE} == 0 || {start} + count == {turns})"
+            with out.braces(due if self._tile < TILE else ""):
+                self._fold(chains, (*HALVES, "fp32"))
         return [out.names[chain[-1]] for chain in chains]

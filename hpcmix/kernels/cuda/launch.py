@@ -91,7 +91,7 @@ class Launcher:
         (first, shift, listed), count = _listing(blocks, self._device), len(blocks.listed)
         threads, width = self._variant[:2]
         indices = min(count * BLOCK, self._geometry[0])
-        groups = ceil_div(indices, threads * width)
+        groups = ceil_div(indices, self._variant.crews * width)
         packed = self._struct.pack(
             first, shift, count, groups, *binding.batch_strides, *self._geometry, *values
         )

@@ -59,10 +59,11 @@ def _indices(out: Writer, rank: int, variant: Variant) -> list[str]:
 
     Threads past the end take the first index, since they may have tiles to load.
     """
-    team = min(variant.threads, BLOCK // variant.width)
-    teams, pieces = variant.threads // team, BLOCK // (team * variant.width)
-    piece = "group" if teams == 1 else f"group * {teams} + threadIdx.x / {team}"
-    out.say(f"const u32 piece = {piece}, member = threadIdx.x % {team}, at = piece / {pieces};")
+    team = min(variant.crews, BLOCK // variant.width)
+    teams, pieces = variant.crews // team, BLOCK // (team * variant.width)
+    piece = "group" if teams == 1 else f"group * {teams} + crew / {team}"
+    out.say("const u32 crew = threadIdx.x / CREW;")
+    out.say(f"const u32 piece = {piece}, member = crew % {team}, at = piece / {pieces};")
     out.say("const Place place(blocks, p.first_block + min(at, (u32)p.blocks - 1), p.run_shift);")
     within = f"piece % {pieces} * {team} * WIDTH"
     out.say(f"const Index start = (Index)place.block * {BLOCK} + {within};")
@@ -98,10 +99,12 @@ def cuda_source(lowered: Lowered, variant: Variant) -> str:
         if not variant.tables:
             out.say("const u32 group = blockIdx.x;")
         indices = _indices(out, program.rank, variant)
+        if variant.crew > 1:
+            out.say("live[0] &= threadIdx.x % CREW == 0;")
         out.names.update({node: indices[node.data] for node in lowered.body if node.op == "index"})
         out.names.update({node: f"p.u{at}" for at, node in enumerate(lowered.uniforms)})
         room = SHARED_BYTES - sum(table.bytes for table in variant.tables)
-        Body(out, memory, room).write(lowered.body)
+        Body(out, memory, variant, room).write(lowered.body)
 
     items = (f"{name}_item" for name in batched)
     fields = [f"Index {name};" for name in (*SHARE, *items, *dict(geometry(program, None)))]
@@ -118,6 +121,7 @@ def cuda_source(lowered: Lowered, variant: Variant) -> str:
             prelude({node.type for node in walk(lowered.body)}),
             f"// Computed in {lowered.compute}, with {lowered.math} functions.",
             f"constexpr int THREADS = {variant.threads}, WIDTH = {variant.width};",
+            f"constexpr int CREW = {variant.crew};",
             f"typedef {index} Index;\ntypedef {unsigned} Unsigned;",
             f"typedef {'i64' if program.signature.long else 'int'} Size;",
             "struct alignas(8) Parameters {",

@@ -6,8 +6,9 @@ from typing import NamedTuple
 from hpcmix.core.arrays import power_within
 from hpcmix.core.checks import check_choice
 from hpcmix.core.formats import DTYPES, HALVES
+from hpcmix.kernels.cuda.crews import crew_for
 from hpcmix.kernels.cuda.tables import Table, tables_for
-from hpcmix.kernels.ir import ACCESSES, Node, walk
+from hpcmix.kernels.ir import ACCESSES, WARP, Node, walk
 from hpcmix.kernels.lower import Lowered
 from hpcmix.kernels.signature import ALIGNMENT, Layout
 
@@ -42,6 +43,13 @@ class Variant(NamedTuple):
     """The arrays whose last stride is one entry."""
     tables: tuple[Table, ...]
     """If there are any, a few thread blocks take turns at all the indices."""
+    crew: int
+    """The threads that share each index."""
+
+    @property
+    def crews(self) -> int:
+        """In a thread block."""
+        return self.threads // self.crew
 
 
 def shift_of(access: Node, rank: int) -> int | None:
@@ -94,10 +102,13 @@ def variant_for(lowered: Lowered, layouts: tuple[Layout | None, ...], tiling: Ti
             for s in node.subscripts
             if s.op == "run" and s.data > 1
         ]
+    crew = 1 if any(tiling) or tables else crew_for(lowered, arrays, total)
+    if crew > 1:
+        tiling = Tiling(WARP, 1)
     width = tiling.width or _usual_width(lowered, sizes, total)
     threads = tiling.threads or (512 if tables else 256 if total >= _BUSY else 64)
     ragged = extents[-1] % width > 0
     vectors = width > 1 and not (ragged and program.rank > 1)
     vectors = vectors and all(_holds_vectors(each, extents[-1], width) for each in rows)
     unit = (at for at, each in arrays.items() if each.strides[-1:] == (each.dtype.itemsize,))
-    return Variant(threads, width, vectors, ragged and vectors, frozenset(unit), tables)
+    return Variant(threads, width, vectors, ragged and vectors, frozenset(unit), tables, crew)

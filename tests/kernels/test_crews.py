@@ -1,0 +1,122 @@
+"""Long loops over an index's own data, which a GPU shares among a crew of threads."""
+
+import numpy as np
+import pytest
+
+import hpcmix
+from hpcmix.core.split import BLOCK
+from tests.kernels.support import narrowed, run, same_numbers
+
+
+@hpcmix.kernel
+def row_sums(i, x, out):
+    out[i] = hpcmix.sum(x.shape[1], lambda j: x[i, j])
+
+
+@hpcmix.kernel
+def add_product(i, x, out):
+    out[i] += hpcmix.sum(x.shape[1], lambda j: x[i, j] * x[0, j])
+
+
+@hpcmix.kernel
+def variance(i, x, out):
+    mean = hpcmix.sum(x.shape[1], lambda j: x[i, j]) / x.shape[1]
+    out[i] = hpcmix.sum(x.shape[1], lambda j: (x[i, j] - mean) ** 2) / x.shape[1]
+
+
+@hpcmix.kernel
+def largest(i, x, out):
+    out[i] = hpcmix.loop(x.shape[1], lambda j, most: np.maximum(most, abs(x[i, j])), 0.0)
+
+
+@hpcmix.kernel
+def balance(i, x, out):
+    moment, count = hpcmix.sum(x.shape[1], lambda j: (j * x[i, j], x[i, j] > 0))
+    out[i] = moment + count
+
+
+@hpcmix.kernel(over="x")
+def count_heavy_rows(index, x, out):
+    i, j = index
+    heavy = hpcmix.sum(x.shape[1], lambda k: x[i, k] * x[0, j]) > 0
+    hpcmix.atomic_add(out, 0, heavy)
+
+
+@hpcmix.kernel
+def rereading(i, x, out):
+    out[i] = 2.0
+    out[i] = hpcmix.sum(x.shape[1], lambda j: x[i, j] * out[i] + 1)
+
+
+@hpcmix.kernel
+def recurrent(i, x, out):
+    out[i] = hpcmix.loop(x.shape[1], lambda j, last: abs(last - x[i, j]), 0.0)
+
+
+SHARED = {
+    row_sums: lambda x: x.sum(1),
+    add_product: lambda x: 1 + x @ x[0],
+    variance: lambda x: x.var(1),
+    largest: lambda x: abs(x).max(1),
+    balance: lambda x: x @ np.arange(x.shape[1]) + (x > 0).sum(1),
+}
+shared = pytest.mark.parametrize("kernel", SHARED, ids=lambda kernel: kernel.__name__)
+
+
+def has_crews(kernel, *args):
+    return "CREW = 1;" not in kernel.source(*args)
+
+
+@shared
+@pytest.mark.parametrize("shape", [(1, 64), (5, 777), (9001, 131), (20_003, 70)], ids=str)
+@pytest.mark.parametrize("order", "CF")
+def test_rows_of_any_size_and_order(xp, random, kernel, shape, order):
+    x, out = np.asarray(random.standard_normal(shape), order=order), np.ones(shape[0])
+    assert has_crews(kernel, x, out)
+    np.testing.assert_allclose(run(xp, kernel, x, out), SHARED[kernel](x), atol=1e-9)
+
+
+@shared
+@pytest.mark.gpu
+@pytest.mark.parametrize("format", ["fp64", "fp32", "fp16", "bf16"])
+@pytest.mark.parametrize(("math", "rows"), [("accurate", 70), ("fast", 70), ("fast", 17_001)])
+def test_a_crew_gives_the_bits_of_one_thread(random, kernel, format, math, rows):
+    xp, kernel = pytest.importorskip("cupy"), narrowed(kernel, format, math)
+    x, out = random.standard_normal((rows, 531)), np.ones(rows)
+    alone = kernel.using(threads=64)
+    assert (has_crews(kernel, x, out), has_crews(alone, x, out)) == (True, False)
+    same_numbers(run(xp, kernel, x, out), run(xp, alone, x, out))
+
+
+def test_each_block_of_a_scattered_split_is_done_once(xp, random):
+    x = random.integers(-3, 4, (5 * BLOCK + 9, 130)).astype(float)
+    kernel = add_product.using(hpcmix.Split(fp32=0.5, order="scattered"))
+    same_numbers(run(xp, kernel, x, np.ones(len(x))), SHARED[add_product](x))
+
+
+def test_a_crew_adds_to_a_total_once(xp, random):
+    x, out = random.integers(-3, 4, (3, 150)).astype(float), np.zeros(1, int)
+    assert has_crews(count_heavy_rows, x, out)
+    assert run(xp, count_heavy_rows, x, out) == (np.outer(x.sum(1), x[0]) > 0).sum()
+
+
+@pytest.mark.parametrize(
+    ("kernel", "x"),
+    [
+        (rereading, np.ones((9, 300))),
+        (recurrent, np.ones((9, 300))),
+        (row_sums, np.ones((9, 8))),
+        (row_sums, np.ones((300, 40_000)).T),
+    ],
+    ids=["rereading", "recurrent", "short", "many columns"],
+)
+def test_other_loops_keep_a_thread_each(kernel, x):
+    assert not has_crews(kernel, x, np.ones(len(x)))
+
+
+@shared
+@pytest.mark.parametrize("format", ["fp64", "fp32", "bf16"])
+def test_they_compile_with_their_terms_in_shared_memory(kernel, format):
+    from tests.kernels.test_compile import ptx
+
+    assert "ld.shared" in ptx(kernel, (np.ones((9, 300)), np.ones(9)), format)
