@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import hpcmix
+from hpcmix.cli.bench.peak import DevicePeak
 from hpcmix.core.arrays import to_host
 from hpcmix.products import batches
 from hpcmix.products.cpu.backend import CpuBackend
@@ -33,6 +34,22 @@ def test_shapes_follow_numpy(xp, random, monkeypatch, left, right, parts, method
     assert xp is not np or type(found) is type(wanted)
     emulated = method == "crt" and (left, right) in SHAPES
     assert [call.method for call in log] == ["crt" if emulated else "native"] * 2
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", "fdFD")
+@pytest.mark.parametrize(("left", "right"), [((-1,), (-1,)), ((1, -1), (-1,)), ((1, -1), (-1, 1))])
+def test_two_vectors_go_to_cublas_with_no_temporary(random, dtype, left, right):
+    xp, parts = pytest.importorskip("cupy"), 1 + dtype.isupper()
+    a, b = normal(random, (2, 2**20 + 3), parts).round().astype(dtype)
+    wanted = a.reshape(left) @ b.reshape(right)
+    x, y, out = xp.asarray(a).reshape(left), xp.asarray(b).reshape(right), xp.asarray(0 * wanted)
+    with xp.cuda.using_allocator(peak := DevicePeak()):
+        results = hpcmix.matmul(x, y), hpcmix.matmul(x, y, out=out)
+    assert peak.most < 2**16
+    for result in (*results, out):
+        assert (result.shape, result.dtype) == (wanted.shape, wanted.dtype)
+        assert same(result, wanted)
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import numpy as np
+from cupy.cublas import dot, dotu
 from cupy.cuda import device
 from cupy_backends.cuda.libs import cublas
 
@@ -34,6 +35,22 @@ def math_mode(mode: int) -> Iterator[None]:
 
 def _native(out: Array) -> AbstractContextManager[None]:
     return math_mode(PEDANTIC) if EMULATING or out.dtype.char in "fF" else nullcontext()
+
+
+def is_inner(a: Array, b: Array) -> bool:
+    """Whether a @ b is one sum, of vectors that cuBLAS can take as they lie."""
+    if not (0 < a.size == b.size == a.shape[-1] < 2**31 and max(a.ndim, b.ndim) <= 2):
+        return False
+    return bool(a.dtype == b.dtype and a.dtype.char in _ROUTINES and a.flags.forc and b.flags.forc)
+
+
+def inner(a: Array, b: Array, out: Array | None) -> Array:
+    """It takes half the time of CuPy's `@`, which stores the terms."""
+    total = (dotu if a.dtype.kind == "c" else dot)(a.ravel(), b.ravel())
+    if out is None:
+        return total.reshape(a.shape[:-1] + b.shape[1:])
+    out[...] = total
+    return out
 
 
 def multiply(

@@ -113,6 +113,8 @@ class GpuBackend(KernelStages, Memory):
             self.mirror(out, Symmetry.HERMITIAN, self.differences(left, right))
 
     def matmul(self, a: Array, b: Array, out: Array | None = None) -> Array:
+        if blas.is_inner(a, b) and not self.capturing():
+            return blas.inner(a, b, out)
         if not blas.EMULATING:
             if out is None:
                 return a @ b
