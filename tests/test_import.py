@@ -8,6 +8,15 @@ def test_import_and_a_cpu_product_load_no_cuda_mpi_or_dask():
     assert not heavy & set(succeeded(python("-c", script)).stdout.split())
 
 
+def test_a_density_job_loads_none_of_scipys_large_packages():
+    script = (
+        "import sys, hpcmix; hpcmix.density([[0., 1], [1, 0]], occupied=1); print(*sys.modules)"
+    )
+    assert not {"scipy.linalg", "scipy.sparse"} & set(
+        succeeded(python("-c", script)).stdout.split()
+    )
+
+
 def test_every_public_name_resolves():
     assert all(getattr(hpcmix, name) is not None for name in hpcmix.__all__)
 

@@ -1,5 +1,6 @@
 """NumPy and CuPy arrays behind one name. Nothing here imports CuPy for a NumPy user."""
 
+import math
 import sys
 from collections.abc import Callable
 from types import ModuleType
@@ -29,13 +30,17 @@ def to_host(array: Array) -> npt.NDArray[Any]:
     return array.get() if on_gpu(array) else np.asarray(array)
 
 
+def pinned(shape: tuple[int, ...], dtype: np.dtype[Any]) -> npt.NDArray[Any]:
+    """Empty, in page-locked memory. cupyx has this too, but importing it imports SciPy's sparse."""
+    memory = sys.modules["cupy"].cuda.alloc_pinned_memory(math.prod(shape) * dtype.itemsize)
+    return np.ndarray(shape, dtype, memory)
+
+
 def fetch(array: Array) -> Callable[[], npt.NDArray[Any]]:
     """Queue a copy to the host. The function returned waits for it, but not for later work."""
     if not on_gpu(array):
         return lambda: array
-    import cupyx
-
-    host = array.get(out=cupyx.empty_pinned(array.shape, array.dtype), blocking=False)
+    host = array.get(out=pinned(array.shape, array.dtype), blocking=False)
     copied = namespace(array).cuda.get_current_stream().record()
 
     def wait() -> npt.NDArray[Any]:

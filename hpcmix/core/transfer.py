@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from hpcmix.core.arrays import Array, on_gpu, runs
-from hpcmix.core.devices import gpu_module, require_cupy
+from hpcmix.core.arrays import Array, on_gpu, pinned, runs
+from hpcmix.core.devices import require_cupy
 
 _PIECE_BYTES = 1 << 23
 _MOST_THREADS = 16
@@ -35,7 +35,7 @@ def _later(host: Array, device: Array, up: bool) -> Callable[[], None]:
             pieces.put((rows, columns))
 
     def work(_: int) -> None:
-        pinned = gpu_module("cupyx").empty_pinned(most, device.dtype)
+        room = pinned((most,), device.dtype)
         with device.device, cupy.cuda.Stream(non_blocking=True) as stream:
             stream.wait_event(ready)
             while True:
@@ -43,7 +43,7 @@ def _later(host: Array, device: Array, up: bool) -> Callable[[], None]:
                     piece = pieces.get_nowait()
                 except Empty:
                     return
-                staged = pinned[: host[piece].size].reshape(host[piece].shape)
+                staged = room[: host[piece].size].reshape(host[piece].shape)
                 if up:
                     np.copyto(staged, host[piece])
                     device[piece].set(staged, stream)

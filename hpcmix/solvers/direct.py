@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import scipy.linalg
+import scipy
 
 import hpcmix
 from hpcmix import Answer, InputError, Outlook, RowMatrix, Shard, Solver

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg
+import scipy
 
 from hpcmix import RowMatrix
 from hpcmix.solvers.subspace import column_dots, column_norms, on_host, random_block

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
-import scipy.sparse
+import scipy
 
 from hpcmix import InputError
 
