@@ -169,6 +169,7 @@ def bench(
     calls: Annotated[bool, _suite("calls", "odd, small and awkward calls.")] = False,
     processes: Annotated[bool, _suite("processes", "cold starts and whole commands.")] = False,
     growth: Annotated[bool, _suite("growth", "inputs ten times as large.")] = False,
+    profile: Annotated[bool, _suite("profile", "GPU kernels' times. It needs PyTorch.")] = False,
     kernels: Annotated[bool, _suite("kernels", "nine kernels. It needs a GPU.")] = False,
     tuning: Annotated[bool, _suite("tuning", "six tuned kernels. It needs a GPU.")] = False,
     jobs: Annotated[bool, _suite("jobs", "eigs, density and nbody, to solution.")] = False,

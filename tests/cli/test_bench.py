@@ -6,6 +6,7 @@ import pytest
 
 from hpcmix.cli.bench.calls.kernels import contenders
 from hpcmix.cli.bench.cluster.scaling import share
+from hpcmix.cli.bench.profile import summary
 from tests.cli.test_commands import H, invoke
 
 
@@ -62,7 +63,7 @@ def test_a_faulty_option_is_refused_before_anything_is_timed(options, message):
     [
         (("--libraries", "--size", 32), ("einsum", "dask", "solve"), 3),
         (("--calls",), ("3x3 @", "Hermitian", "operator", "prqs", "n = 4", "n = 20"), 8),
-        (("--calls",), ("1e+05", "load .mat", "load .h5", "hotspot"), 12),
+        (("--calls",), ("1e+05", "load .mat", "load .h5", "hotspot"), 13),
         (("--processes", "--size", 12), ("import", "kernel", "run density"), 3),
     ],
 )
@@ -87,6 +88,23 @@ def test_jobs_are_timed_to_solution(bench):
     said, tables = bench("--jobs", "--only", "eigs", "--only", "density")
     assert re.search(r"eigs at 1e-10.*control and checks.*steps TF32, then FP64", said)
     assert [row["error at most"] < 1e-8 for row in next(iter(tables.values()))] == [True, True]
+
+
+def test_a_profile_counts_overlaps_once_and_joins_a_kernels_variants():
+    events = [
+        (0, 4000, "void scan<double>(int)"),
+        (6000, 10_000, "gemm_f64_nt_tile64"),
+        (1000, 2000, "void scan<float>(int)"),
+    ]
+    _, cells, kernels = summary("call", events)
+    assert (cells["ms"], cells["% idle"], kernels) == (10, 20, {"scan": 5, "gemm_f64": 4})
+
+
+@pytest.mark.gpu
+def test_a_profile_names_the_kernels(bench):
+    pytest.importorskip("torch")
+    ((row,),) = bench("--profile", "--size", 8192, "--only", "density")[1].values()
+    assert 0 < row["multiply_planes"] < row["ms"]
 
 
 def test_the_simulation_is_labelled(bench):

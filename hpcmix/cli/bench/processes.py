@@ -1,5 +1,6 @@
 """The rows of `hpcmix bench --processes`: cold starts and whole jobs, with their files."""
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -14,6 +15,7 @@ from hpcmix.cli.bench.timing import Entry, Race
 from hpcmix.core.errors import HpcmixError
 from hpcmix.solvers.tight_binding import tight_binding
 
+_CACHES = "HPCMIX_CACHE", "TRITON_CACHE_DIR"
 _PRODUCT = "import {xp} as xp{more}; a = xp.random.rand({n}, {n}); float({call}(a, a.copy())[0, 0])"
 _KERNEL = """import {xp} as xp, numpy as np{more}
 x, out = xp.random.rand(2, 1000)
@@ -29,28 +31,32 @@ with h5py.File("result.h5", "w") as file:
 """
 
 
-def _python(*arguments: object) -> None:
+def _python(*arguments: object, empty: bool = False) -> None:
+    """If `empty`, hpcmix finds nothing compiled or measured."""
     with tempfile.TemporaryDirectory(dir=".") as folder:
-        words = [sys.executable, *map(str, arguments)]
-        done = subprocess.run(words, cwd=folder, check=False, capture_output=True, text=True)
+        caches = dict.fromkeys(_CACHES if empty else (), os.path.abspath(folder))
+        words, env = [sys.executable, *map(str, arguments)], os.environ | caches
+        done = subprocess.run(
+            words, cwd=folder, env=env, check=False, capture_output=True, text=True
+        )
     if done.returncode:
         raise HpcmixError(f"a process that was being timed failed: {done.stderr}")
 
 
-def _pair(ours: Sequence[str], peer: str, script: str) -> Race:
-    return Race(partial(_python, *ours), {peer: partial(_python, "-c", script)}, {})
+def _pair(ours: Sequence[str], peer: str, script: str, empty: bool = False) -> Race:
+    return Race(partial(_python, *ours, empty=empty), {peer: partial(_python, "-c", script)}, {})
 
 
-def _first_product(xp: ModuleType, n: int) -> Race:
+def _first_product(xp: ModuleType, n: int, empty: bool = False) -> Race:
     script = partial(_PRODUCT.format, xp=xp.__name__, n=n)
     ours = "-c", script(more=", hpcmix", call="hpcmix.matmul")
-    return _pair(ours, xp.__name__, script(more="", call="xp.matmul"))
+    return _pair(ours, xp.__name__, script(more="", call="xp.matmul"), empty)
 
 
-def _first_kernel(xp: ModuleType) -> Race:
+def _first_kernel(xp: ModuleType, empty: bool = False) -> Race:
     script = partial(_KERNEL.format, xp=xp.__name__)
     ours = "-c", script(more=", hpcmix", call="hpcmix.kernel(decay)(x, out)")
-    return _pair(ours, xp.__name__, script(more="", call="decay(..., x, out)"))
+    return _pair(ours, xp.__name__, script(more="", call="decay(..., x, out)"), empty)
 
 
 def _job(xp: ModuleType, n: int, workers: int) -> Race:
@@ -77,6 +83,9 @@ def process_entries(xp: ModuleType, sizes: Sequence[int]) -> list[Entry]:
         f"a first product, n = {product}": partial(_first_product, xp, product),
         "a first kernel call": partial(_first_kernel, xp),
     }
+    if xp is not np:
+        races["empty caches: that product"] = partial(_first_product, xp, product, empty=True)
+        races["empty caches: that call"] = partial(_first_kernel, xp, empty=True)
     for n in sizes or ((100, 2500) if xp is np else (100, 12000)):
         races[f"hpcmix run density, n = {n}"] = partial(_job, xp, n, 0)
         if xp is np:

@@ -19,6 +19,7 @@ from hpcmix.cli.bench.machine import machine
 from hpcmix.cli.bench.output import Row, lines, tables
 from hpcmix.cli.bench.processes import process_entries
 from hpcmix.cli.bench.products import accuracy_entries, product_entries
+from hpcmix.cli.bench.profile import profile_rows
 from hpcmix.cli.bench.races import raced
 from hpcmix.cli.bench.timing import Entry
 from hpcmix.cli.bench.tuning.table import tuning_rows
@@ -65,6 +66,8 @@ class Bench:
                 return cluster_rows(xp, self.sizes, self.only, self.seconds)
             case "growth":
                 return growth_rows(xp, self.sizes, self.only)
+            case "profile":
+                return profile_rows(self.sizes, self.only)
             case "balance":
                 return balance_rows()
         return raced(xp, *self._races(xp, suite), self.only, self.seconds)

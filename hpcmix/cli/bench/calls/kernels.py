@@ -13,7 +13,7 @@ import scipy.special
 import hpcmix
 from hpcmix.cli.bench.timing import Entry, Race, Run
 
-_BINS = 100
+_BINS = _ROWS = 100
 
 
 @hpcmix.kernel
@@ -63,6 +63,7 @@ def _erf(x: Any) -> Any:
 def contenders(xp: ModuleType, n: int) -> dict[str, tuple[Run, Run]]:
     (x, y, z, out), side = xp.random.default_rng(0).random((4, n)), math.isqrt(n)
     image, sums = x[: side * side].reshape(side, side), out[:side]
+    wide = x[: n - n % _ROWS].reshape(_ROWS, -1)
     inner = out[: (side - 1) ** 2].reshape(side - 1, -1)
     places, counts = (y * n).astype(int), xp.zeros(_BINS, int)
     narrow, narrow_out = x.astype("f"), out.astype("f")
@@ -81,6 +82,7 @@ def contenders(xp: ModuleType, n: int) -> dict[str, tuple[Run, Run]]:
         "gather": (partial(_gather, x, places, out), lambda: x[places]),
         "histogram": (partial(_histogram, x, counts), lambda: xp.bincount((x * _BINS).astype(int))),
         "row sums": (partial(_row_sums, image, sums), lambda: image.sum(axis=1)),
+        "sums of 100 rows": (partial(_row_sums, wide, out[:_ROWS]), lambda: wide.sum(axis=1)),
         "sin in FP32": (
             partial(_apply.using(hpcmix.Split(fp32=1)), _sine, narrow, narrow_out),
             lambda: xp.sin(narrow),
@@ -96,6 +98,6 @@ def _race(xp: ModuleType, name: str, n: int) -> Race:
 
 
 def kernel_entries(xp: ModuleType) -> Iterator[Entry]:
-    for name in contenders(xp, 4):
+    for name in contenders(xp, _ROWS):
         for n in (10**5 + 3, 10**7 + 19):
             yield Entry(f"kernel, {name}, {n:.0e}", partial(_race, xp, name, n))
