@@ -21,6 +21,11 @@ def plane(index, x, out):
     out[i, j] = x[i - 1, j] + x[i + 1, j + 1] + x[i, j - 2]
 
 
+@hpcmix.kernel
+def rows(i, x, out):
+    out[i] += hpcmix.sum(x.shape[1], lambda j: x[i, j] * x[i - 1, j + 1])
+
+
 cp.cuda.set_allocator(None)  # so that each array is an allocation of its own
 split = hpcmix.Split(fp32=0.3, fp16=0.3, order="scattered")
 for width in (1, 8):
@@ -29,6 +34,8 @@ for width in (1, 8):
         everything.using(split, width=width)(cp.ones(n), wild, cp.zeros(7), cp.ones(n, "f2"))
     for shape in ((301, 16), (301, 15)):
         plane.using(split, width=width)(cp.ones(shape, "f2"), cp.ones(shape))
+for shape in ((3, 301), (1027, 65)):
+    rows.using(split)(cp.ones(shape), cp.ones(shape[0]))
 for shape in ((301, 48), (301, 45)):
     for rough in Approximation(fuse=(4, 8), bits=2), Approximation(fuse=(2, 1), bits=4):
         tuned_to(plane, 0.9, rough)(hpcmix.prepare(cp.ones(shape, "u1")), cp.ones(shape, "u1"))

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 import hpcmix
+from hpcmix.core.arrays import to_host
 from hpcmix.core.split import BLOCK
 from tests.kernels.support import narrowed, run, same_numbers
+from tests.kernels.test_rewrites import attempted
 
 
 @hpcmix.kernel
@@ -86,6 +88,26 @@ def test_a_crew_gives_the_bits_of_one_thread(random, kernel, format, math, rows)
     alone = kernel.using(threads=64)
     assert (has_crews(kernel, x, out), has_crews(alone, x, out)) == (True, False)
     same_numbers(run(xp, kernel, x, out), run(xp, alone, x, out))
+
+
+@pytest.mark.parametrize("dtype", ["?", "i1", "i8", "f2", "f4"])
+def test_any_storage_and_stride(xp, random, dtype):
+    x = random.integers(0, 4, (40, 601)).astype(dtype)
+    there, out = xp.asarray(x)[::-3, ::2], xp.zeros(14)
+    assert has_crews(row_sums, there, out)
+    row_sums(there, out)
+    same_numbers(to_host(out), x[::-3, ::2].sum(1, dtype=float))
+
+
+@pytest.mark.parametrize(
+    "variant", [{"split": hpcmix.Split(fp32=1)}, {"bits": 8}, {"fuse": (2,)}], ids=str
+)
+def test_a_tuned_variant_is_bounded(xp, random, variant):
+    x = random.uniform(1, 2, (20_000, 100))
+    there, out = xp.asarray(x), xp.zeros(len(x))
+    given = hpcmix.prepare(there) if "bits" in variant else there
+    bound = attempted(row_sums, given, out, metric="l2", **variant)
+    assert 0 < np.linalg.norm(to_host(out) - x.sum(1)) / np.linalg.norm(x.sum(1)) <= bound < 0.1
 
 
 def test_each_block_of_a_scattered_split_is_done_once(xp, random):
