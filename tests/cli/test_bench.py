@@ -94,7 +94,7 @@ def test_a_profile_counts_overlaps_once_and_joins_a_kernels_variants():
     events = [
         (0, 4000, "void scan<double>(int)"),
         (6000, 10_000, "gemm_f64_nt_tile64"),
-        (1000, 2000, "void scan<float>(int)"),
+        (1000, 2000, "void (anonymous namespace)::scan<float>(int)"),
     ]
     _, cells, kernels = summary("call", events)
     assert (cells["ms"], cells["% idle"], kernels) == (10, 20, {"scan": 5, "gemm_f64": 4})

@@ -55,6 +55,16 @@ def recurrent(i, x, out):
     out[i] = hpcmix.loop(x.shape[1], lambda j, last: abs(last - x[i, j]), 0.0)
 
 
+@hpcmix.kernel
+def moments(i, x, out):
+    out[i] = sum(hpcmix.sum(x.shape[1], lambda j: tuple(x[i, j] + n for n in range(5))))
+
+
+@hpcmix.kernel(over="x")
+def narrow_total(index, x, out):
+    hpcmix.atomic_add(out, 0, hpcmix.sum(x.shape[1], lambda j: x[index[0], j]))
+
+
 SHARED = {
     row_sums: lambda x: x.sum(1),
     add_product: lambda x: 1 + x @ x[0],
@@ -129,11 +139,26 @@ def test_a_crew_adds_to_a_total_once(xp, random):
         (recurrent, np.ones((9, 300))),
         (row_sums, np.ones((9, 8))),
         (row_sums, np.ones((300, 40_000)).T),
+        (moments, np.ones((9, 300))),
+        (narrow_total, np.ones((9, 300))),
     ],
-    ids=["rereading", "recurrent", "short", "many columns"],
+    ids=["rereading", "recurrent", "short", "many columns", "many terms", "total in FP32"],
 )
 def test_other_loops_keep_a_thread_each(kernel, x):
-    assert not has_crews(kernel, x, np.ones(len(x)))
+    assert not has_crews(kernel, x, np.ones(len(x), "f"))
+
+
+def test_too_many_indices_for_a_grid_of_crews_keep_a_thread_each():
+    @hpcmix.kernel(over="pairs")
+    def count_near(index, pairs, x, out):
+        near = hpcmix.sum(64, lambda k: x[index[0], k] * x[index[1], k]) > 0
+        hpcmix.atomic_add(out, 0, near)
+
+    for n, wanted in {2**10: True, 2**17: False}.items():
+        assert (
+            has_crews(count_near, np.broadcast_to(0.0, (n, n)), np.empty((n, 64)), np.ones(1))
+            == wanted
+        )
 
 
 @shared

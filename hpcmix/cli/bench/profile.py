@@ -22,6 +22,8 @@ type Event = tuple[float, float, str]
 
 _TITLE = "One call on the GPU, and the ms of its longest kernels"
 _LISTED = 8
+_PREFIX, _VARIANT = re.compile(r"^void |\(anonymous namespace\)::"), re.compile(r" ?[<(]|_[nt]{2}_")
+_NEEDS = "--profile needs PyTorch, built for CUDA"
 
 
 def summary(work: str, events: list[Event]) -> Row:
@@ -29,7 +31,7 @@ def summary(work: str, events: list[Event]) -> Row:
     times, idle = defaultdict[str, float](float), 0.0
     first = reached = min(events)[0]
     for start, end, name in sorted(events):
-        times[re.split(r" ?[<(]|_[nt]{2}_", name.removeprefix("void "))[0]] += (end - start) / 1e3
+        times[_VARIANT.split(_PREFIX.sub("", name))[0]] += (end - start) / 1e3
         idle, reached = idle + max(start - reached, 0), max(reached, end)
     cells = {"ms": (reached - first) / 1e3, "% idle": 100 * idle / (reached - first)}
     longest = dict(sorted(times.items(), key=lambda item: -item[1])[:_LISTED])
@@ -40,12 +42,14 @@ def _events(xp: ModuleType, call: Run) -> list[Event]:
     try:
         profiler = import_module("torch.profiler")
     except ImportError as error:
-        raise DeviceError(f"--profile needs PyTorch, built for CUDA: {error}") from error
+        raise DeviceError(f"{_NEEDS}: {error}") from error
     for _ in range(3):  # compiles, and learns which scheme to begin with
         once(xp, call)
     with profiler.profile(activities=[profiler.ProfilerActivity.CUDA]) as taken:
         once(xp, call)
-    kernels = (event for event in taken.events() if event.device_type.name == "CUDA")
+    kernels = [event for event in taken.events() if event.device_type.name == "CUDA"]
+    if not kernels:
+        raise DeviceError(f"{_NEEDS}, but its profiler saw no kernel")
     return [(each.time_range.start, each.time_range.end, each.name) for each in kernels]
 
 
