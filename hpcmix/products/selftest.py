@@ -20,7 +20,7 @@ from hpcmix.products.formats.slices import on_device
 from hpcmix.products.operand import Operand
 from hpcmix.products.shape import Shape, Symmetry
 
-_ROWS, _DEPTH = 100, 420  # reaches into every piece at two levels of Strassen's algorithm
+_ROWS, _DEPTH = 100, 420  # reaches into every piece of Strassen's algorithm
 
 _passed: set[Hashable] = set()
 

@@ -108,10 +108,10 @@ def test_the_second_tier_is_bought_only_where_it_pays(random, monkeypatch):
     assert certified(spread(random, (100, 8192), 12)) is None
 
 
-def test_larger_products_take_more_levels():
+def test_large_products_take_a_strassen_level():
     sizes = [(n, n, n) for n in (4096, 16384, 65536)]
     plans = [schedule(Crt(14, 1), Setting(Shape(*size), 1 << 42, HOPPER)) for size in sizes]
-    assert [plan.form.levels for plan in plans] == [0, 1, 2]
+    assert [plan.form.levels for plan in plans] == [0, 1, 1]
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -10,11 +10,11 @@ from hpcmix.products.shape import Shape
 
 
 class Miscompiled(CpuBackend):
-    """Spoils one plane, and only at the second level of operands that are stored by columns."""
+    """Spoils one plane, and only at a Strassen level of operands that are stored by columns."""
 
     def residues(self, rows, norms, limit, basis, levels, role):
         planes, scales = super().residues(rows, norms, limit, basis, levels, role)
-        if rows.flags.f_contiguous and levels == 2:
+        if rows.flags.f_contiguous and levels:
             planes[0] = -1
         return planes, scales
 

@@ -14,7 +14,7 @@ from hpcmix.products.scan import MODULUS_OVER_SIZE, NORM
 from hpcmix.products.shape import BLOCK, DEPTH, MODULAR_DEPTH, Shape, padded, piece
 
 _TILE_OVERHEAD = 256  # starting and storing a tile takes as long as this much more depth
-_CONVERSION_COSTS = {1: (1.15, 1.15, 1.8), 2: (1.4, 1.45)}  # by parts and levels
+_CONVERSION_COSTS = {1: (1.15, 1.15), 2: (1.4, 1.45)}  # by parts and levels
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,8 @@ class Crt(Scheme):
 
     @property
     def most_levels(self) -> int:
-        """More would outgrow the kernels' registers, and the sums that FP64 keeps exact."""
-        return 2 if self.parts == 1 and not self.basis.wide else 1
+        """A second would gain 5% at most by the model, and take up to a minute to compile."""
+        return 1
 
     @property
     def conversion_cost(self) -> float:

@@ -19,12 +19,6 @@ SUM_GAIN = tl.constexpr(tables.SUM_GAIN)
 
 
 @triton.jit
-def _position(PIECE: tl.constexpr):
-    """The row and column of one of up to 16 pieces, as `strassen` numbers a result's."""
-    return PIECE // 8 * 2 + PIECE // 2 % 2, PIECE // 4 % 2 * 2 + PIECE % 2
-
-
-@triton.jit
 def _rebuild(sums, FIRST: tl.constexpr, table, DIGITS: tl.constexpr, RADIX: tl.constexpr):
     """The integer with these weighted sums. Every step is exact until the digits are joined."""
     quotient = 0.5
@@ -55,17 +49,15 @@ def _weighted_sums(
     reductions,
     count,
     SUMS: tl.constexpr,
-    FIRST: tl.constexpr,
-    COUNT: tl.constexpr,
     EACH: tl.constexpr,
     DIGITS: tl.constexpr,
     PARTS: tl.constexpr,
     GROUP: tl.constexpr,
     STAGES: tl.constexpr,
 ):
-    """For COUNT of the SUMS of each modulus's EACH planes, their total weight in every digit."""
+    """For the SUMS of each modulus's EACH planes, their total weight in every digit."""
     sums = ()
-    for _ in tl.static_range(COUNT * DIGITS):
+    for _ in tl.static_range(len(SUMS) * DIGITS):
         sums += (tl.zeros(offset.shape, tl.float64),)
     for group in tl.range(0, count, GROUP, num_stages=STAGES):
         for member in tl.static_range(GROUP):
@@ -77,8 +69,8 @@ def _weighted_sums(
                 planes += (byte.to(tl.int32),)
             multiple = tl.load(reductions + 3 * EACH * present).to(tl.int32)
             added = ()
-            for at in tl.static_range(COUNT):
-                total = signed_sum(0, planes, multiple, SUMS[FIRST + at][0], SUMS[FIRST + at][1])
+            for at in tl.static_range(len(SUMS)):
+                total = signed_sum(0, planes, multiple, SUMS[at][0], SUMS[at][1])
                 residue = from_bits(total.to(tl.uint32, bitcast=True).to(tl.uint64))
                 weights = table + (modulus * PARTS + at % PARTS + 2) * DIGITS
                 for place in tl.static_range(DIGITS):
@@ -110,16 +102,14 @@ def combine_residues(
     SYMMETRY: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
-    SHARES: tl.constexpr,
     GROUP: tl.constexpr,
     STAGES: tl.constexpr,
 ):
     """Write the CUTS² pieces of out[m, n], each height by width, from EACH planes a modulus.
 
-    SHARES programs divide a tile's pieces among them. With SYMMETRY, only the lower part is read.
+    With SYMMETRY, only the lower part is read.
     """
-    PIECES: tl.constexpr = CUTS * CUTS // SHARES
-    top, first = corner(tl.program_id(0) // SHARES, width, ROWS, COLUMNS)
+    top, first = corner(tl.program_id(0), width, ROWS, COLUMNS)
     if SYMMETRY != 0:
         if first >= top + ROWS:
             return
@@ -127,31 +117,29 @@ def combine_residues(
     plane_size = tl.cdiv(height, BLOCK) * BLOCK * line
     row, column = top + tl.arange(0, ROWS), first + tl.arange(0, COLUMNS)
     offset = row[:, None] * line + column[None, :]
-    for share in tl.static_range(SHARES):
-        if tl.program_id(0) % SHARES == share:
-            sums = _weighted_sums(
-                residues, offset, plane_size, table, reductions, count,
-                SUMS, share * PIECES * PARTS, PIECES * PARTS, EACH, DIGITS, PARTS, GROUP, STAGES,
-            )  # fmt: skip
-            # Every value before any store, so that the tables are loaded once.
-            values = ()
-            for at in tl.static_range(PIECES * PARTS):
-                down, across = _position(share * PIECES + at // PARTS)
-                value = _rebuild(sums, at * DIGITS, table, DIGITS, RADIX)
-                rows, columns = row + down * height, column + across * width
-                values += (unscaled(value, left_scales, right_scales, rows, columns, m, n),)
-            for at in tl.static_range(PIECES):
-                down, across = _position(share * PIECES + at)
-                parts = ()
-                for part in tl.static_range(PARTS):
-                    parts += (values[at * PARTS + part],)
-                if SYMMETRY != 0:
-                    store_parts(out, top, first, m, n, stride, parts, "lower")
-                    store_mirrored(out, top, first, n, stride, parts, SYMMETRY)
-                else:
-                    end = tl.minimum(n, (across + 1) * width)
-                    at_row, at_column = top + down * height, first + across * width
-                    store_parts(out, at_row, at_column, m, end, stride, parts, "whole")
+    sums = _weighted_sums(
+        residues, offset, plane_size, table, reductions, count,
+        SUMS, EACH, DIGITS, PARTS, GROUP, STAGES,
+    )  # fmt: skip
+    # Every value before any store, so that the tables are loaded once.
+    values = ()
+    for at in tl.static_range(len(SUMS)):
+        down, across = at // PARTS // CUTS, at // PARTS % CUTS
+        value = _rebuild(sums, at * DIGITS, table, DIGITS, RADIX)
+        rows, columns = row + down * height, column + across * width
+        values += (unscaled(value, left_scales, right_scales, rows, columns, m, n),)
+    for at in tl.static_range(CUTS * CUTS):
+        down, across = at // CUTS, at % CUTS
+        parts = ()
+        for part in tl.static_range(PARTS):
+            parts += (values[at * PARTS + part],)
+        if SYMMETRY != 0:
+            store_parts(out, top, first, m, n, stride, parts, "lower")
+            store_mirrored(out, top, first, n, stride, parts, SYMMETRY)
+        else:
+            end = tl.minimum(n, (across + 1) * width)
+            at_row, at_column = top + down * height, first + across * width
+            store_parts(out, at_row, at_column, m, end, stride, parts, "whole")
 
 
 @triton.jit

@@ -79,11 +79,9 @@ def _store_residues(
     folding,
     planes,
     SUMS: tl.constexpr,
-    FIRST: tl.constexpr,
-    COUNT: tl.constexpr,
     EACH: tl.constexpr,
 ):
-    """For each plane, COUNT of the SUMS of pieces that have EACH of the words."""
+    """For each plane, the SUMS of pieces that have EACH of the words."""
     ahead = _constants(folding, 5 + EACH)
     for plane in range(planes):
         negated, reciprocal = ahead[0], ahead[1].to(tl.float32, bitcast=True)
@@ -95,7 +93,7 @@ def _store_residues(
             for word in tl.static_range(EACH):
                 fold = dot_bytes(words[piece * EACH + word], constants[5 + word], fold)
             folds += (fold,)
-        for product in tl.static_range(FIRST, FIRST + COUNT):
+        for product in tl.static_range(len(SUMS)):
             total = signed_sum(lift, folds, 0, SUMS[product][0], SUMS[product][1])
             # Read as a subnormal float, the total is rounded to a whole quotient by this product.
             # It must be an FMA: ptxas 12.8 merges a plain one with the integer product after it.
@@ -127,46 +125,26 @@ def split_residues(
     ALONG_ROWS: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
-    SHARES: tl.constexpr,
     DOWN: tl.constexpr,
 ):
     """The residues of Strassen's SUMS of CUTS² pieces, each of `height` rows, for each plane.
 
     It writes the `scales` too, to save the host a launch.
-    SHARES programs divide a tile's sums among them. Each compiles to load only what it needs.
     """
-    COUNT: tl.constexpr = len(SUMS) // SHARES
-    program = tl.program_id(0)
-    top, first, offset, plane_size = _place(program // SHARES, blocks, steps, DOWN, ROWS, COLUMNS)
-    for share in tl.static_range(SHARES):
-        if program % SHARES == share:
-            words = ()
-            for down in tl.static_range(CUTS):
-                at, end = top + down * height, tl.minimum(m, (down + 1) * height)
-                row = at + tl.arange(0, ROWS)
-                norm = tl.load(norms + row, row < end, 1.0)
-                scale = from_bits(limit_bits - to_bits(norm) & EXPONENT_MASK)
-                if share == 0:
-                    tl.store(scales + row, scale, (row < end) & (first == 0))
-                for across in tl.static_range(CUTS):
-                    left = first + across * steps * DEPTH
-                    parts = load_parts(
-                        x, at, left, end, k, stride, PARTS, ALONG_ROWS, ROWS, COLUMNS
-                    )
-                    for part in tl.static_range(PARTS):
-                        words += _words(parts[part] * scale[:, None], WORDS)
-            _store_residues(
-                out,
-                offset,
-                plane_size,
-                words,
-                folding,
-                planes,
-                SUMS,
-                share * COUNT,
-                COUNT,
-                PARTS * WORDS,
-            )
+    top, first, offset, plane_size = _place(tl.program_id(0), blocks, steps, DOWN, ROWS, COLUMNS)
+    words = ()
+    for down in tl.static_range(CUTS):
+        at, end = top + down * height, tl.minimum(m, (down + 1) * height)
+        row = at + tl.arange(0, ROWS)
+        norm = tl.load(norms + row, row < end, 1.0)
+        scale = from_bits(limit_bits - to_bits(norm) & EXPONENT_MASK)
+        tl.store(scales + row, scale, (row < end) & (first == 0))
+        for across in tl.static_range(CUTS):
+            left = first + across * steps * DEPTH
+            parts = load_parts(x, at, left, end, k, stride, PARTS, ALONG_ROWS, ROWS, COLUMNS)
+            for part in tl.static_range(PARTS):
+                words += _words(parts[part] * scale[:, None], WORDS)
+    _store_residues(out, offset, plane_size, words, folding, planes, SUMS, PARTS * WORDS)
 
 
 @triton.jit

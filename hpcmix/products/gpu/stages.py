@@ -43,7 +43,7 @@ def _reading_both(left: Array, right: Array) -> tuple[tuple[int, int], dict[str,
 
 
 def _count_tiles(m: int, n: int, tile: dict[str, Any]) -> int:
-    return ceil_div(m, tile["ROWS"]) * ceil_div(n, tile["COLUMNS"]) * int(tile.get("SHARES", 1))
+    return ceil_div(m, tile["ROWS"]) * ceil_div(n, tile["COLUMNS"])
 
 
 def _narrow(*sizes: int) -> tuple[np.int32, ...]:

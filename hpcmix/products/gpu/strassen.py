@@ -1,14 +1,12 @@
 """Strassen's algorithm as tables of signed sums. On residues it is exact, so bits never change.
 
-L levels cut each matrix into 2^L by 2^L pieces, and take 7^L products. An operand's pieces are
-numbered row by row, and a result's quarter by quarter.
+One level cuts each matrix into quarters, numbered row by row, and takes seven products.
 """
 
 from functools import cache
 from typing import Literal
 
 import numpy as np
-import numpy.typing as npt
 
 type Sums = tuple[tuple[int, int], ...]
 """For each result, bit masks of the terms to add and of those to subtract."""
@@ -25,11 +23,8 @@ _SUM_AND_DIFFERENCE = np.array([[1, 1], [1, -1]])
 @cache
 def sums(role: Literal["left", "right", "result"], levels: int, parts: int = 1) -> Sums:
     """With two `parts`, each piece of a result has a real sum and then an imaginary one."""
-    level = np.array([["-.+".index(sign) - 1 for sign in row] for row in _ONE_LEVEL[role]])
-    table: npt.NDArray[np.int64] = np.ones((1, 1, 1), int)
-    for _ in range(levels):
-        table = np.kron(table, level[:, None] if role == "result" else level.reshape(7, 2, 2))
-    table = table.reshape(len(table), -1)
+    signs = [["-.+".index(sign) - 1 for sign in row] for row in _ONE_LEVEL[role]]
+    table = np.array(signs if levels else [[1]])
     if role == "result":
         table = np.kron(_SUM_AND_DIFFERENCE[:parts, :parts], table).reshape(parts, 4**levels, -1)
         table = table.transpose(1, 0, 2).reshape(parts * 4**levels, -1)

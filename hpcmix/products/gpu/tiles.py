@@ -34,28 +34,26 @@ def scan(parts: int, along_rows: bool) -> Tile:
 _RESIDUES = {
     (1, 0): ((8, 128, 2), (32, 64, 4)),
     (1, 1): ((8, 128, 4), (16, 64, 4)),
-    (1, 2): ((4, 128, 4), (8, 64, 4)),
     (2, 0): ((4, 128, 2), (16, 64, 2)),
     (2, 1): ((2, 128, 2), (8, 64, 4)),
 }
 _COMBINE = {
-    (1, 0): _tile(8, 256, 4, SHARES=1, GROUP=7, STAGES=1),
-    (1, 1): _tile(1, 256, 1, SHARES=1, GROUP=1, STAGES=4),
-    (1, 2): _tile(2, 256, 4, SHARES=4, GROUP=1, STAGES=3),
-    (2, 0): _tile(1, 256, 1, SHARES=1, GROUP=3, STAGES=3),
-    (2, 1): _tile(1, 256, 2, SHARES=1, GROUP=1, STAGES=3),
+    (1, 0): _tile(8, 256, 4, GROUP=7, STAGES=1),
+    (1, 1): _tile(1, 256, 1, GROUP=1, STAGES=4),
+    (2, 0): _tile(1, 256, 1, GROUP=3, STAGES=3),
+    (2, 1): _tile(1, 256, 2, GROUP=1, STAGES=3),
 }
 
 
 def residues(parts: int, along_rows: bool, words: int, levels: int) -> Tile:
     rows, columns, warps = _RESIDUES[parts, levels][not along_rows]
     warps *= words - 1  # wider entries take more registers
-    return _tile(rows, columns, warps, SHARES=7 if levels == 2 else 1, DOWN=not along_rows)
+    return _tile(rows, columns, warps, DOWN=not along_rows)
 
 
 def combine(parts: int, digits: int, levels: int, symmetric: bool) -> Tile:
     if symmetric:
-        return _tile(32, 32, 8, SHARES=1, GROUP=7 // parts, STAGES=1)
+        return _tile(32, 32, 8, GROUP=7 // parts, STAGES=1)
     tile = _COMBINE[parts, levels]
     return tile if digits == 3 else tile | {"num_warps": 2 * tile["num_warps"]}
 

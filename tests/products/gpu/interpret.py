@@ -21,7 +21,6 @@ def product(form, m=20, n=33, k=100, symmetry=Symmetry.NONE):
 CHECKS = {
     "14 moduli": product(Crt(14, 1)),
     "15 moduli, one level": product(Crt(15, 1, 1), 40, 35, 140),
-    "two levels": product(Crt(2, 1, 2), 100, 101, 400),
     "symmetric, cut along k": product(Crt(2, 1), 260, 260, 290, Symmetry.SYMMETRIC),
     "complex, one level": product(Crt(3, 2, 1), 40, 35, 140),
     "Hermitian, 22 moduli": product(Crt(22, 2), 20, 20, 30, Symmetry.HERMITIAN),

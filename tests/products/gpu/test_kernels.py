@@ -73,7 +73,7 @@ def test_a_compiled_kernel_is_kept_for_its_types_constants_and_gpu(ptx):
     ("capability", "form", "shared_kib"),
     [
         (80, Crt(20, 2, 1), 99),
-        (90, Crt(14, 1, 2), 227),
+        (90, Crt(14, 1, 1), 227),
         (100, Crt(9, 2), 227),
         (120, Crt(20, 1), 99),
     ],
