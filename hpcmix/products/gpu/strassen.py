@@ -26,7 +26,7 @@ def sums(role: Literal["left", "right", "result"], levels: int, parts: int = 1) 
     signs = [["-.+".index(sign) - 1 for sign in row] for row in _ONE_LEVEL[role]]
     table = np.array(signs if levels else [[1]])
     if role == "result":
-        table = np.kron(_SUM_AND_DIFFERENCE[:parts, :parts], table).reshape(parts, 4**levels, -1)
-        table = table.transpose(1, 0, 2).reshape(parts * 4**levels, -1)
+        mixed = np.kron(_SUM_AND_DIFFERENCE[:parts, :parts], table).reshape(parts, 4**levels, -1)
+        table = mixed.transpose(1, 0, 2).reshape(parts * 4**levels, -1)
     bits = 1 << np.arange(table.shape[1])
     return tuple((int(bits @ (row > 0)), int(bits @ (row < 0))) for row in table)
