@@ -61,6 +61,7 @@ def profile_rows(sizes: Sequence[int], only: Sequence[str]) -> Iterator[Row]:
         f"complex, n = {half}": lambda: partial(
             hpcmix.matmul, *normal(xp, (2, half, 2 * half))[0].view(complex)
         ),
+        f"solve, n = {2 * n}": lambda: partial(hpcmix.solve, *normal(xp, (2 * n, 2 * n), (2 * n,))),
         f"density, n = {n}": lambda: partial(
             hpcmix.density, lattice(xp, n), occupied=half, tolerance=density.TOLERANCE
         ),
