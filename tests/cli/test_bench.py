@@ -92,7 +92,7 @@ def test_jobs_are_timed_to_solution(bench):
 
 def test_a_profile_counts_overlaps_once_and_joins_a_kernels_variants():
     events = [
-        (0, 4000, "void scan<double>(int)"),
+        (0, 4000, "std::enable_if<!(false), void>::type scan<double>(int)"),
         (6000, 10_000, "gemm_f64_nt_tile64"),
         (1000, 2000, "void (anonymous namespace)::scan<float>(int)"),
     ]

@@ -22,7 +22,8 @@ type Event = tuple[float, float, str]
 
 _TITLE = "One call on the GPU, and the ms of its longest kernels"
 _LISTED = 8
-_PREFIX, _VARIANT = re.compile(r"^void |\(anonymous namespace\)::"), re.compile(r" ?[<(]|_[nt]{2}_")
+_PREFIX = re.compile(r"^void |^std::enable_if<.*?>::type |\(anonymous namespace\)::")
+_VARIANT = re.compile(r" ?[<(]|_[nt]{2}_")
 _NEEDS = "--profile needs PyTorch, built for CUDA"
 
 
