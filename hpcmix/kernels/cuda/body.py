@@ -68,15 +68,15 @@ class Body:
         call = f"sincos({out.item(sine.args[0])}, &{out.item(sine)}, &{out.item(cosine)});"
         out.say(f"EACH({out.items(sine) or 1}) {call}")
 
-    def _ahead(self, loop: Loop) -> list[Node]:
+    def _ahead(self, loop: Loop) -> set[Node]:
         """What may be found a tile at a time: by a crew, or by all if no index affects it."""
         if self._crews:
             return terms_of(loop)
-        return [node for node in loop.body if node.varies == {loop, MEMORY}]
+        return {node for node in loop.body if node.varies == {loop, MEMORY}}
 
     def _staged(self, loop: Loop) -> list[Node]:
         """Those of them that the rest of the loop uses."""
-        ahead = set(self._ahead(loop))
+        ahead = self._ahead(loop)
         used = {each for node in walk(loop.body) if node not in ahead for each in inputs(node)}
         used.update(loop.nexts)
         staged = [node for node in loop.body if node in ahead and node in used]
@@ -98,14 +98,14 @@ class Body:
         out.say(f"#pragma unroll {self._tile // self._crew if crews else 2}")
         with out.braces(f"for (int at = threadIdx.x % {sharers}; at < count; at += {sharers})"):
             out.say(counter)
-            ahead = set(self._ahead(loop))
+            ahead = self._ahead(loop)
             self.write([node for node in loop.body if node in ahead or node.varies == {loop}])
             out.say(f"{place} = {{{', '.join(map(out.item, staged))}}};")
         out.say("__syncthreads();")
         return place
 
     def _turn(self, loop: Loop, staged: list[Node], place: str) -> None:
-        out, found = self._out, set(self._ahead(loop) if staged else ())
+        out, found = self._out, self._ahead(loop) if staged else set()
         if staged:
             out.say(f"const auto shared = {place};")
             out.names.update({node: f"shared.s{at}" for at, node in enumerate(staged)})

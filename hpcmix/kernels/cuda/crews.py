@@ -21,9 +21,9 @@ def tile_for(crew: int) -> int:
     return max(_LONG, 8 * crew)
 
 
-def terms_of(loop: Loop) -> list[Node]:
+def terms_of(loop: Loop) -> set[Node]:
     """The nodes of the body that a crew shares out."""
-    return [node for node in loop.body if node not in loop.nexts]
+    return {*loop.body} - {*loop.nexts}
 
 
 def _has_free_terms(loop: Loop) -> bool:
@@ -52,9 +52,8 @@ def _allows_crews(body: list[Node], loops: list[Loop]) -> bool:
     totals = (node for node in body if node.op == "atomic_add" and is_reduction(node))
     if any(node.args[-2].type == "fp32" for node in totals):
         return False  # it would round once for every few indices, not once for hundreds
-    shared = {
-        arg for loop in loops for new in loop.nexts for arg in new.args if arg in terms_of(loop)
-    }
+    operands = {arg for loop in loops for new in loop.nexts for arg in new.args}
+    shared = [node for loop in loops for node in terms_of(loop) & operands]
     return len(shared) <= _MOST_SHARED and all(map(_has_free_terms, loops))
 
 
